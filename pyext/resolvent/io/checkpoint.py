@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
+import torch
 
 from resolvent.io.stored import Shape
 
@@ -18,9 +19,11 @@ _HEADER_BYTES = len(_MAGIC) + hashlib.sha256().digest_size
 
 
 def fingerprint(files: Iterable[Path], settings: Mapping[str, object]) -> bytes:
-    """A digest of all that decides a result: the contents of its inputs, and its settings."""
-    digest = hashlib.sha256(repr(sorted(settings.items())).encode())
-    for path in files:
+    """A digest of all that decides a result: its inputs' contents, its settings, and our code."""
+    digest = hashlib.sha256(repr((torch.__version__, sorted(settings.items()))).encode())
+    # The source rather than the version, which stays the same between installs from git.
+    package = Path(__file__).parents[1]
+    for path in [*files, *sorted(package.rglob("*.py")), *sorted(package.rglob("*.so"))]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.digest()
@@ -53,6 +56,9 @@ class Checkpoint:
         if record.shape != self._shape:
             raise ValueError(f"expected a record of shape {self._shape}, got {record.shape}")
         self._write(record.astype(self._dtype).tobytes())
+
+    def clear(self) -> None:
+        self._file.truncate(_HEADER_BYTES)
 
     def records(self) -> np.ndarray:
         shape = (len(self), *self._shape)

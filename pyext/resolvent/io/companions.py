@@ -23,10 +23,14 @@ class Companion:
     array: StoredArray
     scan: Scan
     scan_axes: Sequence[int | None]
-    """The scan's axis for each axis of the array, or None where only index 0 is read."""
+    """The scan's axis for each axis of the array, or None where only index 0 is read.
+
+    If the array has one more axis, that last one is real/imaginary.
+    """
 
     def read(self, position: dict[int, int | slice]) -> np.ndarray:
         axes = "".join(UNUSED if axis is None else self.scan.axes[axis] for axis in self.scan_axes)
+        axes = axes.ljust(len(self.array.shape), PARTS)
         own = {mine: position[axis] for mine, axis in enumerate(self.scan_axes) if axis in position}
         return read_arranged(self.array, axes, own, COIL + _PLANE)
 
@@ -90,9 +94,10 @@ def open_maps(name: Path, scan: Scan, key: str | None = None) -> Iterator[Maps]:
             loops + coil + plane,
             plane + coil + loops,
         ]
-        if array.dtype.kind != "c":
-            layouts.append(scan.find(COIL + _PLANE + LOOPS + PARTS))
-        scan_axes = _line_up(tuple(shape), scan, layouts, required=coil + plane)
+        scan_axes = None
+        if array.dtype.kind != "c" and shape[-1:] == [2]:
+            scan_axes = _line_up(tuple(shape[:-1]), scan, layouts, required=coil + plane)
+        scan_axes = scan_axes or _line_up(tuple(shape), scan, layouts, required=coil + plane)
         if scan_axes is None:
             raise ValueError(
                 f"{name}: expected maps of shape {(scan.coils, *scan.plane)} or "
