@@ -96,7 +96,7 @@ class Block {
   int lane() const { return running_->rank % warpSize; }
 
   bool vote(bool vote, CallSite site) {
-    Thread& self = arrive(site, /*warp_mask=*/0, /*orders_memory=*/true);
+    Thread& self = arrive(site, /*warp_mask=*/0);
     any_vote_ |= vote;
     if (++at_barrier_ == size_) {
       const auto everyone = [&](auto visit) {
@@ -118,7 +118,7 @@ class Block {
                              bool orders_memory) {
     const unsigned warp = running_->rank / warpSize, first = warp * warpSize;
     if (size_ - first < warpSize) mask &= (1u << (size_ - first)) - 1;
-    Thread& self = arrive(site, mask, orders_memory);
+    Thread& self = arrive(site, mask);
     self.given = bits;
     self.source_lane = source_lane;
     waiting_lanes_[warp] |= 1u << lane();
@@ -142,10 +142,10 @@ class Block {
   }
 
  private:
-  Thread& arrive(CallSite site, unsigned warp_mask, bool orders_memory) {
+  Thread& arrive(CallSite site, unsigned warp_mask) {
     running_->waits_at = site;
     running_->warp_mask = warp_mask;
-    if (orders_memory) running_->arrival.release();
+    running_->arrival.release();
     return *running_;
   }
 
