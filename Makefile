@@ -1,0 +1,102 @@
+# Every target sets up what it needs. docs/development.md describes them.
+
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+# The release that CI tests. The package itself takes any from 2.11 on.
+TORCH ?= torch==2.13.0
+JOBS ?= 2
+PYTEST_ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest
+BENCH_VENV := $(VENV)-bench
+BENCH_PEERS := deepinv==0.5.0 torchvision sigpy==0.1.27 torchdeq==0.1.0
+
+PACKAGE_SOURCES := CMakeLists.txt setup.py pyproject.toml \
+	$(sort $(shell find csrc pyext/resolvent -name __pycache__ -prune -o -type f -print))
+NATIVE_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+
+export RESOLVENT_BUILD_DIR ?= $(abspath $(BUILD))/cmake
+
+.PHONY: demo test lint sanitize sanitize-address sanitize-thread bench gpu-check clean FORCE
+# The steps share an environment, and each already uses every core.
+.NOTPARALLEL:
+
+demo: $(VENV)/.package
+	mkdir -p $(BUILD)
+	$(BIN)/resolvent demo -o $(BUILD)/demo.png
+
+test: $(VENV)/.package emulated-plain
+	$(call use_emulated,plain) $(PYTEST) -n $(JOBS) $(PYTEST_ARGS)
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)
+
+sanitize: sanitize-address sanitize-thread
+
+# With pytest's usual capture, a report would be lost with the process that it ends.
+sanitize-address sanitize-thread: sanitize-%: $(VENV)/.package emulated-%
+	$(call use_emulated,$*) scripts/with-sanitizer $* \
+		$(PYTEST) --capture=sys -m sanitize -k emulated $(PYTEST_ARGS)
+
+bench: $(BENCH_VENV)/.package
+	$(BENCH_VENV)/bin/python bench/run.py
+
+gpu-check:
+	PYTHON=$(PYTHON) scripts/gpu-check $(BUILD)/gpu
+
+clean:
+	rm -rf $(BUILD) dist pyext/*.egg-info
+
+# The CUDA kernels on the CPU: emulated-plain, emulated-address or emulated-thread.
+
+emulated-%: $(VENV)/.tools FORCE
+	test -f $(BUILD)/$@/build.ninja || $(BIN)/cmake -S tests/emulation -B $(BUILD)/$@ -G Ninja \
+		-DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DPython_EXECUTABLE=$(BIN)/python \
+		-DSANITIZER=$(filter-out plain,$*)
+	$(BIN)/cmake --build $(BUILD)/$@
+
+use_emulated = RESOLVENT_EMULATED=$(abspath $(BUILD))/emulated-$(1)/_emulated.so \
+	RESOLVENT_REQUIRE=emulated$${RESOLVENT_REQUIRE:+,$$RESOLVENT_REQUIRE}
+
+# Environments. Each hidden file marks a finished step.
+
+# Rewrites the target only when the text changes, so that other targets can depend on the text.
+record = mkdir -p $(@D) && echo '$(1)' | cmp -s - $@ || echo '$(1)' > $@
+
+$(VENV)/.torch-choice: FORCE
+	@$(call record,$(TORCH))
+
+# With the file names, so that deleting a source also reinstalls.
+$(VENV)/.build-settings: FORCE
+	@$(call record,$(RESOLVENT_CUDA) $(RESOLVENT_CUDA_ARCHS) $(RESOLVENT_WERROR) $(PACKAGE_SOURCES))
+
+$(VENV)/.dependencies: pyproject.toml $(VENV)/.torch-choice
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python scripts/requirements.py project plot > $@.txt
+	$(BIN)/python $(PIP_INSTALL) '$(TORCH)' -r $@.txt
+	touch $@
+
+$(VENV)/.tools: $(VENV)/.dependencies
+	$(BIN)/python scripts/requirements.py build test lint > $@.txt
+	$(BIN)/python $(PIP_INSTALL) -r $@.txt
+	touch $@
+
+# torchvision fixes the version of torch, so the peers get an environment of their own.
+$(BENCH_VENV)/.dependencies: pyproject.toml
+	$(PYTHON) -m venv $(BENCH_VENV)
+	$(BENCH_VENV)/bin/python scripts/requirements.py project plot > $@.txt
+	$(BENCH_VENV)/bin/python $(PIP_INSTALL) $(BENCH_PEERS) -r $@.txt
+	touch $@
+
+# setuptools would ship deleted modules that linger in build/lib.*.
+$(VENV)/.package $(BENCH_VENV)/.package: %/.package: \
+		%/.dependencies $(VENV)/.build-settings $(PACKAGE_SOURCES)
+	rm -rf build/lib.*
+	$*/bin/python $(PIP_INSTALL) --no-deps --force-reinstall .
+	touch $@
