@@ -32,7 +32,7 @@ def read(tmp_path):
         (MASK[0, 0].reshape(1, 1, 1, 8, 1), MASK[0, 0]),
         (MASK[0, :, 0], MASK[0, :, :1]),
         (MASK[0].astype(np.uint8), MASK[0]),
-        (MASK[0] * 0.5, MASK[0] * 0.5),
+        (MASK[0] * 0.5, MASK[0]),
         (MASK, MASK),
         (MASK[:, None, :1], MASK[:, :1]),
         (np.stack([MASK] * 3, axis=1), MASK),

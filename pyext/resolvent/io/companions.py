@@ -37,7 +37,7 @@ class Companion:
 
 class Mask(Companion):
     def __getitem__(self, number: int) -> np.ndarray:
-        """The weights of one slice, which broadcast to (H, W)."""
+        """Where one slice is sampled: booleans that broadcast to (H, W)."""
         position = self.scan.position(number)
         # A 3-D mask is in k-space along the readout, where a partial echo leaves one end empty.
         position.update(dict.fromkeys(self.scan.find(READOUT), self.scan.size(READOUT) // 2))
@@ -47,7 +47,7 @@ class Mask(Companion):
             raise ValueError(f"{self.array.path}: a mask must be real, finite and not negative")
         if (mask != mask[0]).any():
             raise ValueError(f"{self.array.path}: a mask must be the same for every coil")
-        return mask[0].real.astype(np.finfo(self.scan.dtype).dtype, order="C")
+        return np.ascontiguousarray(mask[0] != 0)
 
 
 class Maps(Companion):

@@ -1,0 +1,32 @@
+"""Options that more than one command can take."""
+
+from typing import Annotated
+
+import torch
+import typer
+
+DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1, ...")]
+
+
+def parse_device(name: str) -> torch.device:
+    try:
+        probe = torch.zeros(1, device=name)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        # Torch's errors for a missing back end run to many lines.
+        cause = str(error).partition("\n")[0].partition(". ")[0]
+        raise ValueError(f"--device {name}: cannot be used here: {cause}") from None
+    return probe.device
+
+
+def parse_slices(text: str) -> slice:
+    """``N``, ``START:STOP`` or ``START:STOP:STEP``, counted as Python does."""
+    try:
+        bounds = [int(part) if part.strip() else None for part in text.split(":")]
+        if len(bounds) == 1:
+            return slice(int(text), int(text) + 1 or None)
+        selection = slice(*bounds)
+        selection.indices(0)
+    except (ValueError, TypeError):
+        raise ValueError(f"--slices {text}: expected N, START:STOP or START:STOP:STEP") from None
+    return selection
