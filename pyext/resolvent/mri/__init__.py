@@ -3,6 +3,7 @@
 from resolvent.mri.espirit import espirit
 from resolvent.mri.masks import equispaced_mask, gaussian_mask, random_mask
 from resolvent.mri.phantom import PhantomScan, phantom_scan
+from resolvent.mri.scan import reconstruct_scan
 
 __all__ = [
     "PhantomScan",
@@ -11,4 +12,5 @@ __all__ = [
     "gaussian_mask",
     "phantom_scan",
     "random_mask",
+    "reconstruct_scan",
 ]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from resolvent.ops.masked_fft import masked_fft
+
 # Added intensity, centre (x, y), semi-axes (x, y), rotation in degrees; the image spans [-1, 1].
 _ELLIPSES = (
     (1.00, 0.00, 0.00, 0.72, 0.90, 0),  # scalp
@@ -50,8 +52,7 @@ def phantom_scan(
     position = torch.complex(*torch.meshgrid(x, y, indexing="xy"))
     image = _head(position, pixel=2 / min(size))[None, None]
     maps = _coil_ring(position, coils)[None]
-    kspace = torch.fft.fft2(torch.fft.ifftshift(maps * image, (-2, -1)), norm="ortho")
-    kspace = torch.fft.fftshift(kspace, (-2, -1))
+    kspace = masked_fft(image, torch.ones_like(x), maps)
     noise = torch.empty_like(kspace).normal_(generator=torch.Generator().manual_seed(seed))
     return PhantomScan(image, maps, kspace + noise_std * noise)
 

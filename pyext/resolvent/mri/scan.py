@@ -1,0 +1,210 @@
+"""From raw Cartesian k-space to an image, with every setting taken from the data."""
+
+import math
+from contextlib import suppress
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from resolvent.mri.acquisition import (
+    Acquisition,
+    NoCalibrationRegionError,
+    Region,
+    largest_component,
+    power,
+    select_samples,
+)
+from resolvent.mri.espirit import CALIBRATION_SIZE, slice_maps
+from resolvent.operators import MRI
+from resolvent.ops import masked_fft, masked_ifft
+from resolvent.solvers import data_consistency
+
+# Errors in the maps act as noise even in a clean scan. This floor also bounds CG's iterations.
+_MIN_LAM = 3e-4
+# Added to the low-resolution intensity, whose peak is 1, so that no pixel is ruled out.
+_BACKGROUND = 0.02
+# The power spectrum is averaged over rings this many to a cycle per pixel.
+_RINGS_PER_CYCLE = 32
+
+
+class _Prior(NamedTuple):
+    """The penalty Σ |x - mean|² / spread², with a spread of at most 1. Both are (1, 1, H, W)."""
+
+    mean: Tensor
+    spread: Tensor
+
+
+@torch.no_grad()
+def reconstruct_scan(
+    kspace: Tensor,
+    mask: Tensor | None = None,
+    maps: Tensor | None = None,
+    lam: float | Tensor | None = None,
+    *,
+    tol: float = 1e-4,
+    max_iter: int = 500,
+) -> Tensor:
+    """Reconstruct centred (B, coils, H, W) k-space as complex (B, 1, H, W), in the same units.
+
+    Each slice is calibrated by ESPIRiT and solved by CG-SENSE with a quadratic penalty. The
+    solution supplies the missing samples, and the result is the root-sum-of-squares of the
+    completed coil images, with the phase of their combination through the maps. With `maps`
+    given, the result is the CG-SENSE solution itself. No gradient flows to the inputs.
+
+    Args:
+        kspace: Points that are exactly 0 in every coil count as unsampled.
+        mask: Nonzero at the points to use; broadcasts to (B, 1, H, W).
+        maps: Coil maps (B or 1, coils, H, W), used in place of calibration.
+        lam: The penalty's weight, one number or (B,), relative to the maps' peak power. By
+            default the ratio of the noise to the power of the missing samples.
+        tol: The relative residual at which CG stops.
+        max_iter: The iteration at which CG gives up, with a `ConvergenceWarning`.
+    """
+    kspace = select_samples(kspace, mask)
+    batch, _, height, width = kspace.shape
+    slices = zip(kspace, _maps_per_slice(maps, kspace), _lam_per_slice(lam, batch), strict=True)
+    images = kspace.new_zeros(batch, 1, height, width)
+    for index, (data, given_maps, given_lam) in enumerate(slices):
+        scale = largest_component(data)
+        if not scale.isfinite():
+            raise ValueError(
+                f"kspace[{index}] has NaN or infinity at sampled points; set them to 0 in every "
+                "coil, or pass a mask that leaves them out"
+            )
+        if scale == 0 or (given_maps is not None and not given_maps.any()):
+            continue
+        scan = Acquisition(data / scale)
+        if given_maps is None:
+            image = _self_calibrated(scan, given_lam, tol, max_iter)
+        else:
+            image = _with_maps(scan, given_maps[None], given_lam, tol, max_iter)
+        images[index] = image[0] * scale
+    return images
+
+
+def _self_calibrated(scan: Acquisition, lam: float | None, tol: float, max_iter: int) -> Tensor:
+    kspace = scan.kspace[None]
+    try:
+        region = scan.calibration_region(CALIBRATION_SIZE)
+    except NoCalibrationRegionError:
+        if len(scan.kspace) > 1:
+            raise
+        return _coil_images(kspace)  # one coil needs no maps, and has only lost its prior
+    # Uncropped: the prior quietens the background without the risk of cutting off anatomy.
+    maps = slice_maps(scan, region, crop=0)[None]
+    if _missing(scan.sampled).any():
+        image = _solve(scan, maps, _low_resolution_prior(scan, region, maps), lam, tol, max_iter)
+        # Measured samples stay, so neither the penalty nor a flaw in the maps can erase them.
+        kspace = kspace + masked_fft(image, ~_solver_mask(scan.sampled), maps)
+    coil_images = _coil_images(kspace)
+    return torch.polar(power(coil_images).sqrt()[:, None], _combine(coil_images, maps).angle())
+
+
+def _with_maps(
+    scan: Acquisition, maps: Tensor, lam: float | None, tol: float, max_iter: int
+) -> Tensor:
+    scale = largest_component(maps)
+    scale = scale * power(maps / scale).max().sqrt()
+    maps = maps / scale
+    # The fallback draws towards the zero-filled image, as 0 would dim what was measured.
+    zero_filled = _combine(_coil_images(scan.kspace[None]), maps)
+    prior = _Prior(zero_filled, torch.ones_like(zero_filled.real))
+    if _missing(scan.sampled).any():
+        with suppress(NoCalibrationRegionError):
+            prior = _low_resolution_prior(scan, scan.calibration_region(CALIBRATION_SIZE), maps)
+    return _solve(scan, maps, prior, lam, tol, max_iter) / scale
+
+
+def _solve(
+    scan: Acquisition, maps: Tensor, prior: _Prior, lam: float | None, tol: float, max_iter: int
+) -> Tensor:
+    """CG-SENSE: argmin |Ax - y|² + lam * penalty(x). The only step that knows the solver."""
+    if lam is None:
+        # Wiener's ratio, for an image whose departure from the mean has the missing power.
+        lam = max(_noise_to_missing_power(scan) * float(prior.spread.square().mean()), _MIN_LAM)
+    # In u = x / spread the penalty is uniform, and the spread is just a factor of the maps.
+    operator = MRI(_solver_mask(scan.sampled), maps * prior.spread)
+    start = prior.mean / prior.spread
+    scaled = data_consistency(operator, scan.kspace[None], start, lam, tol=tol, max_iter=max_iter)
+    return scaled * prior.spread
+
+
+def _low_resolution_prior(scan: Acquisition, region: Region, maps: Tensor) -> _Prior:
+    """Expect the calibration region's image, and more detail where that image is brighter."""
+    window = torch.zeros_like(scan.power)
+    rows, columns = (
+        torch.linspace(0, math.pi, n + 2).sin()[1:-1].to(window) for n in window[region].shape
+    )
+    window[region] = rows[:, None] * columns
+    blurred = _coil_images(scan.kspace[None] * window)
+    intensity = power(blurred).sqrt()[:, None]
+    variance = (intensity / intensity.max() + _BACKGROUND) / (1 + _BACKGROUND)
+    return _Prior(_combine(blurred, maps), variance.sqrt())
+
+
+def _noise_to_missing_power(scan: Acquisition) -> float:
+    """Noise variance over the mean power of missing samples, read off sampled rings round them."""
+    ring = (scan.radius * _RINGS_PER_CYCLE).long().cpu()
+    sampled = scan.sampled.cpu()
+    totals = torch.bincount(ring.flatten(), scan.power.cpu().flatten())
+    counts = torch.bincount(ring[sampled], minlength=len(totals))
+    expected = (totals / counts.clamp(min=1))[ring[_missing(sampled)]].mean()
+    return min(float(scan.noise_variance) / float(expected), 1) if expected > 0 else 0
+
+
+def _span(used: Tensor) -> Tensor:
+    """True from the first true entry of a vector to the last."""
+    return (used.cumsum(0) > 0) & (used.flip(0).cumsum(0).flip(0) > 0)
+
+
+def _missing(sampled: Tensor) -> Tensor:
+    """The points that were skipped, as opposed to the zero padding round the acquired block."""
+    return _span(sampled.any(1))[:, None] & _span(sampled.any(0)) & ~sampled
+
+
+def _solver_mask(sampled: Tensor) -> Tensor:
+    """The sampled points, with a padded readout counted as measured so that lines stay lines."""
+    rows, columns = sampled.any(1), sampled.any(0)
+    if torch.equal(sampled, _span(rows)[:, None] & columns):
+        return columns
+    if torch.equal(sampled, rows[:, None] & _span(columns)):
+        return rows[:, None]
+    return sampled
+
+
+def _coil_images(kspace: Tensor) -> Tensor:
+    return masked_ifft(kspace, kspace.new_ones(kspace.shape[-1], dtype=torch.bool))
+
+
+def _combine(coil_images: Tensor, maps: Tensor) -> Tensor:
+    """The least-squares image, damped where maps with a peak power of 1 are nearly blind."""
+    return ((maps.conj() * coil_images).sum(1) / power(maps).clamp(min=_MIN_LAM))[:, None]
+
+
+def _maps_per_slice(maps: Tensor | None, kspace: Tensor) -> list[Tensor | None]:
+    if maps is None:
+        return [None] * len(kspace)
+    if not isinstance(maps, Tensor):
+        raise TypeError(f"maps must be a tensor, got {type(maps).__name__}")
+    if maps.shape[1:] != kspace.shape[1:] or len(maps) not in (1, len(kspace)):
+        raise ValueError(
+            f"maps must have the shape of kspace, {tuple(kspace.shape)}, or that with a batch of "
+            f"1; got {tuple(maps.shape)}"
+        )
+    if not maps.isfinite().all():
+        raise ValueError("maps hold NaN or infinity; set them to 0 outside the object")
+    return list(maps.to(kspace).resolve_conj().expand(kspace.shape))
+
+
+def _lam_per_slice(lam: float | Tensor | None, batch: int) -> list[float | None]:
+    if lam is None:
+        return [None] * batch
+    values = torch.as_tensor(lam, dtype=torch.float64, device="cpu")
+    if values.shape not in ((), (batch,)):
+        raise ValueError(
+            f"lam must be a number or have shape ({batch},), got {tuple(values.shape)}"
+        )
+    if not (values.isfinite() & (values >= 0)).all():
+        raise ValueError(f"lam must be finite and not negative, got {lam}")
+    return list(values.expand(batch).tolist())
