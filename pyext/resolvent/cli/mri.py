@@ -96,7 +96,7 @@ def mri(
         identity = fingerprint(inputs, settings)
         done = files.enter_context(open_checkpoint(partial, identity, scan.image_shape, scan.dtype))
         if done.was_stale:
-            note(f"{partial} came from other input or options; starting again")
+            note(f"{partial} came from other input, options or software; starting again")
         elif len(done):
             note(f"continuing after slice {len(done)} of {len(scan)}, from {partial}")
         try:
