@@ -1,0 +1,73 @@
+cmake_minimum_required(VERSION 3.24)
+project(resolvent LANGUAGES CXX)
+
+set(RESOLVENT_CUDA auto CACHE STRING "Build the CUDA kernels: auto, ON or OFF")
+set(RESOLVENT_CUDA_ARCHS "" CACHE STRING "CUDA architectures, or native; empty for all from sm_75")
+option(RESOLVENT_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${RESOLVENT_WERROR})
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+include_directories(csrc)
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-psabi>")
+
+# No link-time optimisation: it could move wide instructions into baseline code.
+pybind11_add_module(_kernels NO_EXTRAS csrc/module.cpp)
+target_compile_definitions(_kernels PRIVATE RV_MODULE=_kernels)
+install(TARGETS _kernels LIBRARY DESTINATION .)
+
+file(GLOB cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
+function(add_cpu_kernels name)
+  add_library(${name} OBJECT ${cpu_sources})
+  target_compile_definitions(${name} PRIVATE RV_TARGET=${name})
+  target_compile_options(${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_link_libraries(${name} PUBLIC OpenMP::OpenMP_CXX)
+  target_link_libraries(_kernels PRIVATE ${name})
+endfunction()
+
+add_cpu_kernels(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_cpu_kernels(avx2 -mavx2 -mfma)
+  add_cpu_kernels(avx512 -mavx512f -mavx512dq -mavx512vl -mavx512bw -mfma -mprefer-vector-width=512)
+  target_compile_definitions(_kernels PRIVATE RV_WITH_X86)
+endif()
+
+if(RESOLVENT_CUDA STREQUAL "auto")
+  include(CheckLanguage)
+  check_language(CUDA)
+  set(with_cuda ${CMAKE_CUDA_COMPILER})
+else()
+  set(with_cuda ${RESOLVENT_CUDA})
+endif()
+
+if(with_cuda)
+  enable_language(CUDA)
+  if(NOT RESOLVENT_CUDA_ARCHS)
+    # Machine code also runs on later cards of its generation; the last entry adds PTX for newer.
+    if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.8)
+      set(RESOLVENT_CUDA_ARCHS 75-real 80-real 90)
+    else()
+      set(RESOLVENT_CUDA_ARCHS 75-real 80-real 90-real 100-real 120)
+    endif()
+  endif()
+  file(GLOB cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cu)
+  add_library(cuda_kernels OBJECT ${cuda_sources})
+  set_target_properties(cuda_kernels PROPERTIES
+    CUDA_STANDARD 17 CUDA_ARCHITECTURES "${RESOLVENT_CUDA_ARCHS}" CUDA_VISIBILITY_PRESET hidden)
+  target_compile_definitions(cuda_kernels PRIVATE RV_TARGET=cuda)
+  target_link_libraries(_kernels PRIVATE cuda_kernels)
+  # A private, static runtime cannot clash with whichever one torch brings.
+  set_target_properties(_kernels PROPERTIES CUDA_RUNTIME_LIBRARY Static)
+  target_link_options(_kernels PRIVATE LINKER:--exclude-libs,ALL)
+  list(JOIN RESOLVENT_CUDA_ARCHS " " architectures)
+  target_compile_definitions(_kernels PRIVATE RV_WITH_CUDA RV_CUDA_ARCHITECTURES="${architectures}")
+else()
+  message(STATUS "Resolvent: building without CUDA kernels")
+endif()
