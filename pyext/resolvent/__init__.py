@@ -1,5 +1,21 @@
 """Fast native PyTorch ops for learned inverse problems in imaging."""
 
+from resolvent import mri, ops, reference
+from resolvent.convergence import ConvergenceWarning, Solution
+from resolvent.operators import MRI, Identity, LinearOperator
+from resolvent.solvers import data_consistency, solve
 
-class ConvergenceWarning(UserWarning):
-    """A solver stopped before it reached its tolerance."""
+__version__ = "0.1.0"
+
+__all__ = [
+    "MRI",
+    "ConvergenceWarning",
+    "Identity",
+    "LinearOperator",
+    "Solution",
+    "data_consistency",
+    "mri",
+    "ops",
+    "reference",
+    "solve",
+]

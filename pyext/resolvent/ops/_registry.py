@@ -1,0 +1,169 @@
+"""Registers a kernel as `torch.ops.resolvent.<name>`, with its derivatives in every mode.
+
+`torch.library.register_autograd` knows nothing of forward mode, where it silently gives zeros,
+and a bare `autograd.Function` with `jvp` stops `torch.compile`. So the Function sits inside the
+op, at the autograd and torch.func dispatch keys, where the compiler's front end does not look.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+_library = torch.library.Library("resolvent", "FRAGMENT")
+
+
+@dataclass(frozen=True)
+class Derivatives:
+    """The derivatives of an op's first output; any others are status.
+
+    `call` has the op's arguments by name, and that output as `output`. Rules are made of
+    differentiable ops, which gives every higher order.
+    """
+
+    vjp: Callable[[Any, Tensor, set[str]], Mapping[str, Tensor]]
+    """(call, gradient, wanted names) -> gradients by name, before broadcasting is undone."""
+
+    jvp: Callable[[Any, Mapping[str, Tensor]], Tensor]
+    """(call, the tangents that exist, by name) -> tangent."""
+
+    reads: Callable[[set[str]], set[str]]
+    """The tensors that `vjp` reads to give the wanted gradients. Only those are kept alive."""
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def define(
+    name: str,
+    kernel: Callable[..., Any],
+    *,
+    fake: Callable[..., Any],
+    reference: Callable[..., Any] | None = None,
+    derivatives: Derivatives | None = None,
+    mutates: Sequence[str] = (),
+) -> Callable[..., Any]:
+    """Defines an op with the signature of `kernel`, which serves the CPU and CUDA.
+
+    Other devices run `reference`. The result takes every argument, by position.
+    """
+    schema = torch.library.infer_schema(kernel, mutates_args=mutates)
+    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(name, kernel, "CPU")
+    _library.impl(name, kernel, "CUDA")
+    if reference is not None:
+        _library.impl(name, reference, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"resolvent::{name}", fake, lib=_library)
+    op = getattr(torch.ops.resolvent, name).default
+    if derivatives is not None:
+        _register_derivatives(name, op, inspect.signature(kernel), derivatives)
+    return op
+
+
+def _register_derivatives(
+    name: str, op: Callable[..., Any], signature: inspect.Signature, derivatives: Derivatives
+) -> None:
+    names = list(signature.parameters)
+    # The dispatcher leaves out trailing arguments that have their default value.
+    defaults = tuple(parameter.default for parameter in signature.parameters.values())
+
+    def below_autograd(*args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op(*args)
+
+    eager, transformed = _functions(name, op, below_autograd, names, derivatives)
+
+    def at_autograd(*args: Any) -> Any:
+        if in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
+            return eager.apply(*args, *defaults[len(args) :])
+        return below_autograd(*args)
+
+    def at_transform(*args: Any) -> Any:
+        return transformed.apply(*args, *defaults[len(args) :])
+
+    _library.impl(name, at_autograd, "Autograd")
+    _library.impl(name, at_transform, "FuncTorchDynamicLayerFrontMode")
+
+
+def _functions(
+    name: str,
+    op: Callable[..., Any],
+    run: Callable[..., Any],
+    names: list[str],
+    derivatives: Derivatives,
+) -> tuple[Any, Any]:
+    """The Function in both styles: torch.func needs `setup_context`, which is slower to call."""
+
+    def wanted(ctx: Any) -> set[str]:
+        return {key for key, need in zip(names, ctx.needs_input_grad, strict=True) if need}
+
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        value, *status = output if isinstance(output, tuple) else (output,)
+        ctx.mark_non_differentiable(*status)
+        ctx.set_materialize_grads(False)
+        ctx.status_count = len(status)
+        arguments = dict(zip(names, inputs, strict=True), output=value)
+        tensors = {key: value for key, value in arguments.items() if isinstance(value, Tensor)}
+        ctx.constants = {key: value for key, value in arguments.items() if key not in tensors}
+        ctx.forms = {key: (tensor.shape, tensor.dtype) for key, tensor in tensors.items()}
+        reads = derivatives.reads(wanted(ctx)) if not in_forward_mode() else tensors
+        ctx.saved_names = [key for key in tensors if key in reads]
+        ctx.save_for_backward(*(tensors[key] for key in ctx.saved_names))
+        if in_forward_mode():
+            ctx.save_for_forward(*tensors.values())
+
+    def restore(ctx: Any) -> SimpleNamespace:
+        saved = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
+        return SimpleNamespace(**ctx.constants, **saved)
+
+    def backward(ctx: Any, gradient: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+        found = {} if gradient is None else derivatives.vjp(restore(ctx), gradient, wanted(ctx))
+        return tuple(
+            _shaped(found[key], *ctx.forms[key]) if key in found else None for key in names
+        )
+
+    def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        given = {key: t for key, t in zip(names, tangents, strict=True) if t is not None}
+        tangent = derivatives.jvp(restore(ctx), given)
+        return (tangent, *[None] * ctx.status_count) if ctx.status_count else tangent
+
+    def vmap(info: Any, axes: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
+        results = [
+            op(
+                *(
+                    a if axis is None else a.select(axis, i)
+                    for a, axis in zip(args, axes, strict=True)
+                )
+            )
+            for i in range(info.batch_size)
+        ]
+        if isinstance(results[0], Tensor):
+            return torch.stack(results), 0
+        return tuple(map(torch.stack, zip(*results, strict=True))), 0
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        output = run(*args)
+        setup_context(ctx, args, output)
+        return output
+
+    def function(**methods: Callable[..., Any]) -> type:
+        methods |= {"backward": backward, "jvp": jvp}
+        members = {key: staticmethod(method) for key, method in methods.items()}
+        return type(name.title().replace("_", ""), (torch.autograd.Function,), members)
+
+    return function(forward=forward), function(forward=run, setup_context=setup_context, vmap=vmap)
+
+
+def _shaped(gradient: Tensor, shape: torch.Size, dtype: torch.dtype) -> Tensor:
+    """Undoes the broadcasting and the promotion of an argument."""
+    if gradient.is_complex() and not dtype.is_complex:
+        gradient = gradient.real
+    if gradient.shape != shape:
+        gradient = gradient.sum_to_size(shape)
+    return gradient.to(dtype)
