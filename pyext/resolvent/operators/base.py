@@ -21,7 +21,7 @@ class LinearOperator(nn.Module):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # A subclass need not remember to call super().__init__().
         operator = super().__new__(cls)
-        nn.Module.__init__(operator)
+        super(LinearOperator, operator).__init__()
         return operator
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -94,7 +94,7 @@ class LinearOperator(nn.Module):
         return Product(self, other) if isinstance(other, LinearOperator) else NotImplemented
 
     def hold(self, name: str, tensor: Tensor | None) -> None:
-        """Keeps a tensor, uncopied, so that it follows `.to(device)` and is trained if it can be."""
+        """Keeps a tensor, uncopied, so that it follows `.to(device)` and can be trained."""
         if isinstance(tensor, nn.Parameter):
             self.register_parameter(name, tensor)
         else:

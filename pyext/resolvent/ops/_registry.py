@@ -40,6 +40,11 @@ def in_forward_mode() -> bool:
     return forward_ad._current_level >= 0
 
 
+def active_transforms() -> list[str]:
+    """The torch.func transforms in force, outermost first: Grad, Jvp, Vmap or Functionalize."""
+    return [transform.key().name for transform in torch._C._functorch.get_interpreter_stack() or []]
+
+
 def define(
     name: str,
     kernel: Callable[..., Any],
@@ -129,6 +134,12 @@ def _functions(
         )
 
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
+        # torch runs this with forward mode off, so an outer tangent would silently be zero.
+        if active_transforms().count("Jvp") > 1:
+            raise NotImplementedError(
+                f"torch.func.jvp of torch.func.jvp is not implemented for {name}: take one of the "
+                "two derivatives in reverse mode"
+            )
         given = {key: t for key, t in zip(names, tangents, strict=True) if t is not None}
         tangent = derivatives.jvp(restore(ctx), given)
         return (tangent, *[None] * ctx.status_count) if ctx.status_count else tangent

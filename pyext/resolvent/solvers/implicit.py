@@ -18,7 +18,7 @@ from resolvent import ops
 from resolvent._checks import over_items
 from resolvent.convergence import Solution
 from resolvent.operators import LinearOperator
-from resolvent.ops._registry import in_forward_mode
+from resolvent.ops._registry import active_transforms, in_forward_mode
 
 
 def full_precision(data: Tensor) -> AbstractContextManager[Any]:
@@ -52,15 +52,20 @@ def _solve(
     status: bool,
     order: int = 0,
 ) -> Solution:
+    transforms = active_transforms()
+    # The operator's own tensors cannot be taken out of a transform, as both of these need.
+    if "Vmap" in transforms or "Jvp" in transforms[:-1]:
+        raise NotImplementedError(
+            f"a solve with {type(A).__name__} is not implemented under torch.func.vmap, or under "
+            "torch.func.jvp of another transform: use the batch axis, or an outer reverse mode"
+        )
     solution = ops.conjugate_gradient(A.normal, b, lam, x0, tol, max_iter, status)
     if not (torch.is_grad_enabled() or in_forward_mode()):
         return solution
     value = solution.value
     product = A.normal(value)
     # Under a transform, requires_grad speaks for the innermost level only.
-    varies = (
-        product.requires_grad or in_forward_mode() or torch._C._are_functorch_transforms_active()
-    )
+    varies = product.requires_grad or in_forward_mode() or bool(transforms)
     if not (varies or b.requires_grad or lam.requires_grad):
         return solution
     inverse = _Inverse.of(A, tol, max_iter, order + 1)

@@ -1,0 +1,5 @@
+"""Every op and solver, with small inputs. tests/contract checks each promise over this list."""
+
+from cases import mri, solves
+
+CASES = [*mri.CASES, *solves.CASES]
