@@ -22,8 +22,10 @@ class CMakeBuild(build_ext):
             "pybind11_DIR": pybind11.get_cmake_dir(),
         }
         definitions = [f"-D{name}={value}" for name, value in settings.items()]
-        # --fresh, as the cache would name tools in the last build's discarded environment.
-        self.spawn(["cmake", "--fresh", "-S", ".", "-B", tree, "-G", "Ninja", *definitions])
+        # The cache names tools in the last build's discarded environment. CMake's own --fresh
+        # would also throw away the object files.
+        Path(tree, "CMakeCache.txt").unlink(missing_ok=True)
+        self.spawn(["cmake", "-S", ".", "-B", tree, "-G", "Ninja", *definitions])
         self.spawn(["cmake", "--build", tree])
         self.spawn(["cmake", "--install", tree, "--strip", "--prefix", str(package)])
 
