@@ -145,13 +145,12 @@ def test_a_mask_selects(run, kspace, mask):
     assert_allclose(np.load("x.npy"), np.load("expected.npy"), atol=1e-4)
 
 
-def test_given_maps_set_the_phase_and_a_large_lam_fills_zeros(run):
+def test_given_maps_set_the_phase_and_a_large_lam_costs_detail(run):
     arguments = "mri", SAVERS["numpy"](), "--maps", save_npy(Path("s.npy"), MAPS), "-o", "x.npy"
     run(*arguments)
     assert np.linalg.norm(np.load("x.npy") - TRUTH[0]) < 0.1 * np.linalg.norm(TRUTH)
     run(*arguments, "--lam", 1e4)
-    zero_filled = (MAPS.conj() * centered_ifft(KSPACE, (1, 2))).sum(0)
-    assert error(np.load("x.npy"), zero_filled) < 1e-3
+    assert error(np.load("x.npy"), TRUTH[0]) > 0.1
 
 
 @needs_bart

@@ -2,7 +2,9 @@
 
 import typer
 
+from resolvent.cli.bench import bench
 from resolvent.cli.demo import demo
+from resolvent.cli.info import info
 from resolvent.cli.mri import mri
 from resolvent.cli.terminal import reporting_failures
 
@@ -13,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (mri, demo):
+for command in (mri, demo, info, bench):
     app.command()(reporting_failures(command))
 
 

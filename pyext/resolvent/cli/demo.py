@@ -67,7 +67,7 @@ def _save_figure(path: Path, panels: dict[str, torch.Tensor], white: float) -> N
 
     from resolvent.io.output import replacing
 
-    figure = Figure(figsize=(3.2 * len(panels), 3.5), layout="constrained")
+    figure = Figure(figsize=(3.2 * len(panels), 3.7), layout="constrained")
     for column, (title, panel) in enumerate(panels.items(), start=1):
         axes = figure.add_subplot(1, len(panels), column, title=title)
         axes.imshow(panel.numpy(), cmap="gray", vmin=0, vmax=white)

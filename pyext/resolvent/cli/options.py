@@ -5,10 +5,16 @@ from typing import Annotated
 import torch
 import typer
 
+from resolvent.ops._native import kernels
+
 DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1, ...")]
 
 
 def parse_device(name: str) -> torch.device:
+    if name.startswith("cuda") and not kernels.has_cuda:
+        raise ValueError(
+            f"--device {name}: this build of Resolvent is CPU-only; put nvcc on PATH and reinstall"
+        )
     try:
         probe = torch.zeros(1, device=name)
         probe.item()
