@@ -1,0 +1,39 @@
+"""Times Resolvent beside its peers, in one run. `make bench` installs the peers and calls this."""
+
+import argparse
+import json
+from pathlib import Path
+
+import torch
+
+import mri
+from harness import measure
+from resolvent.cli.info import installation
+
+SUITES = {"mri": mri.comparisons}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", default=list(SUITES), help=" ".join(SUITES))
+    parser.add_argument("--match", default="", help="only comparisons whose title has this text")
+    parser.add_argument("--seconds", type=float, default=1.5, help="time spent on each figure")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+
+    machine = installation()
+    print("; ".join(f"{name}: {value}" for name, value in machine.items()))
+    results = [
+        measure(comparison, options.seconds)
+        for suite in options.suites
+        for comparison in SUITES[suite]()
+        if options.match in comparison.title
+    ]
+    if options.json:
+        options.json.write_text(json.dumps({"machine": machine, "results": results}, indent=2))
+
+
+if __name__ == "__main__":
+    main()
