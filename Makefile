@@ -10,7 +10,7 @@ PYTEST_ARGS ?=
 
 BIN := $(abspath $(VENV))/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest
+PYTEST := $(BIN)/python -m pytest -n $(JOBS)
 BENCH_VENV := $(VENV)-bench
 BENCH_PEERS := deepinv==0.5.0 torchvision sigpy==0.1.27 torchdeq==0.1.0
 
@@ -20,7 +20,8 @@ NATIVE_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name 
 
 export RESOLVENT_BUILD_DIR ?= $(abspath $(BUILD))/cmake
 
-.PHONY: demo test lint sanitize sanitize-address sanitize-thread bench gpu-check clean FORCE
+.PHONY: demo test lint bench gpu-check clean FORCE
+.PHONY: sanitize sanitize-address sanitize-thread sanitize-cpu
 # The steps share an environment, and each already uses every core.
 .NOTPARALLEL:
 
@@ -29,7 +30,7 @@ demo: $(VENV)/.package
 	$(BIN)/resolvent demo -o $(BUILD)/demo.png
 
 test: $(VENV)/.package emulated-plain
-	$(call use_emulated,plain) $(PYTEST) -n $(JOBS) $(PYTEST_ARGS)
+	$(call use_emulated,plain) $(PYTEST) $(PYTEST_ARGS)
 
 lint: $(VENV)/.tools
 	$(BIN)/ruff check .
@@ -39,10 +40,17 @@ lint: $(VENV)/.tools
 
 sanitize: sanitize-address sanitize-thread
 
-# With pytest's usual capture, a report would be lost with the process that it ends.
 sanitize-address sanitize-thread: sanitize-%: $(VENV)/.package emulated-%
-	$(call use_emulated,$*) scripts/with-sanitizer $* \
-		$(PYTEST) --capture=sys -m sanitize -k emulated $(PYTEST_ARGS)
+	$(call use_emulated,$*) $(call sanitized_tests,$*,emulated)
+
+# The sources with an instrumented module beside them come before the installed package.
+sanitize-cpu: $(VENV)/.tools
+	$(call build_tree,.,$(BUILD)/$@,-DRESOLVENT_CUDA=OFF \
+		-Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)" \
+		-DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=address')
+	rm -rf $(BUILD)/$@/site && cp -r pyext $(BUILD)/$@/site
+	cp $(BUILD)/$@/_kernels.*.so $(BUILD)/$@/site/resolvent
+	PYTHONPATH=$(abspath $(BUILD))/$@/site $(call sanitized_tests,address,baseline or avx)
 
 bench: $(BENCH_VENV)/.package
 	$(BENCH_VENV)/bin/python bench/run.py
@@ -56,10 +64,17 @@ clean:
 # The CUDA kernels on the CPU: emulated-plain, emulated-address or emulated-thread.
 
 emulated-%: $(VENV)/.tools FORCE
-	test -f $(BUILD)/$@/build.ninja || $(BIN)/cmake -S tests/emulation -B $(BUILD)/$@ -G Ninja \
-		-DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DPython_EXECUTABLE=$(BIN)/python \
-		-DSANITIZER=$(filter-out plain,$*)
-	$(BIN)/cmake --build $(BUILD)/$@
+	$(call build_tree,tests/emulation,$(BUILD)/$@,-DSANITIZER=$(filter-out plain,$*))
+
+# Arguments: source folder, build folder, CMake settings.
+build_tree = $(BIN)/cmake -S $(1) -B $(2) -G Ninja --log-level=WARNING \
+	-DCMAKE_MAKE_PROGRAM=$(BIN)/ninja -DPython_EXECUTABLE=$(BIN)/python $(3) \
+	&& $(BIN)/cmake --build $(2)
+
+# Arguments: sanitizer, back ends. Under pytest's usual capture, a report would be lost with the
+# process that it ends.
+sanitized_tests = scripts/with-sanitizer $(1) \
+	$(PYTEST) --capture=sys --max-worker-restart=0 -m sanitize -k '$(2)' $(PYTEST_ARGS)
 
 use_emulated = RESOLVENT_EMULATED=$(abspath $(BUILD))/emulated-$(1)/_emulated.so \
 	RESOLVENT_REQUIRE=emulated$${RESOLVENT_REQUIRE:+,$$RESOLVENT_REQUIRE}
