@@ -38,16 +38,20 @@ lint: $(VENV)/.tools
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)
 
-sanitize: sanitize-address sanitize-thread
+sanitize: sanitize-address sanitize-thread sanitize-cpu
 
 sanitize-address sanitize-thread: sanitize-%: $(VENV)/.package emulated-%
 	$(call use_emulated,$*) $(call sanitized_tests,$*,emulated)
+
+# With forced inlining, one file takes minutes to instrument.
+CPU_SANITIZER_FLAGS := -O1 -g1 -fsanitize=address -fno-sanitize-address-use-after-scope \
+	-Dalways_inline= -Dflatten= -w
 
 # The sources with an instrumented module beside them come before the installed package.
 sanitize-cpu: $(VENV)/.tools
 	$(call build_tree,.,$(BUILD)/$@,-DRESOLVENT_CUDA=OFF \
 		-Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)" \
-		-DCMAKE_CXX_FLAGS='-O1 -g1 -fsanitize=address')
+		-DCMAKE_CXX_FLAGS='$(CPU_SANITIZER_FLAGS)')
 	rm -rf $(BUILD)/$@/site && cp -r pyext $(BUILD)/$@/site
 	cp $(BUILD)/$@/_kernels.*.so $(BUILD)/$@/site/resolvent
 	PYTHONPATH=$(abspath $(BUILD))/$@/site $(call sanitized_tests,address,baseline or avx)
