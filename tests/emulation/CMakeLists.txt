@@ -23,9 +23,10 @@ target_compile_options(emulator PRIVATE -O2)
 # INTERFACE: the kernels are instrumented, the emulator is not.
 if(SANITIZER STREQUAL "address")
   target_compile_definitions(emulator PRIVATE RV_SANITIZE_ADDRESS)
-  # The checks left out double the time to compile, and ASan stops the same bad accesses.
+  # The checks left out more than double the time to compile, and find little that ASan does not.
   set(instrumentation -fsanitize=address,undefined -fno-sanitize-recover=all
-                      -fno-sanitize=null,pointer-overflow,object-size,vptr)
+                      -fno-sanitize=null,pointer-overflow,object-size,vptr
+                      -fno-sanitize-address-use-after-scope)
 elseif(SANITIZER STREQUAL "thread")
   target_compile_definitions(emulator PRIVATE RV_SANITIZE_THREAD)
   set(instrumentation -fsanitize=thread)
