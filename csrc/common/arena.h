@@ -3,6 +3,10 @@
 
 #include "kernel.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 namespace rv::RV_TARGET {
 
 template <class T>
@@ -25,7 +29,16 @@ struct Arena {
   template <class T>
   RV_INLINE T* take(int64_t count) {
     T* array = memory ? reinterpret_cast<T*>(memory + used) : nullptr;
-    used += ceil_div(count * int64_t{sizeof(T)}, 64) * 64;
+    const int64_t bytes = count * int64_t{sizeof(T)};
+    used += ceil_div(bytes, 64) * 64;
+#ifdef __SANITIZE_ADDRESS__
+    // A poisoned gap, so that the sanitizer sees one array run into the next.
+    used += 64;
+    if (array) {
+      ASAN_UNPOISON_MEMORY_REGION(array, bytes);
+      ASAN_POISON_MEMORY_REGION(array + count, ceil_div(bytes, 64) * 64 + 64 - bytes);
+    }
+#endif
     return array;
   }
 };

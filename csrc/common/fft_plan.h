@@ -40,20 +40,33 @@ struct FftPlan {
   }
 };
 
-// Appends exactly `count` radices, none above `largest`, whose product is n.
-inline bool factor_into(FftPlan& plan, int n, int count, int largest) {
-  if (count == 0) return n == 1;
-  for (int radix = 2; radix <= largest; ++radix) {
-    if (n % radix != 0 || !has_butterfly(radix)) continue;
-    plan.radix[plan.stages++] = radix;
-    if (factor_into(plan, n / radix, count - 1, radix)) return true;
-    --plan.stages;
-  }
-  return false;
+// The measured cost of a stage for each point, in arbitrary units. The first also streams an image
+// and a coil map, so it wants few strands; the last has no twiddles, so it may be large.
+inline int stage_cost(int radix, bool first, bool last) {
+  if (first) return 6 + (radix > 8 ? 12 : radix > 4 ? 3 : 0);
+  return 6 + (last ? radix / 8 : radix / 4);
 }
 
-// The fewest stages, as even as can be. Shared primes go last, where they need no twiddles.
-inline bool plan_stages(FftPlan& plan, RadixLimits limits) {
+// Tries each way to end `plan` with radices whose product is n, and keeps the cheapest in `best`.
+// After the first, the radices ascend.
+inline void search_stages(FftPlan plan, int n, int cost, int largest, FftPlan& best, int& least) {
+  if (cost >= least) return;
+  if (n == 1) {
+    best = plan, least = cost;
+    return;
+  }
+  const int stage = plan.stages++, smallest = stage > 1 ? plan.radix[stage - 1] : 2;
+  for (int radix = largest; radix >= smallest && stage < kMaxStages; --radix) {
+    if (n % radix != 0 || !has_butterfly(radix)) continue;
+    plan.radix[stage] = radix;
+    const int total = cost + stage_cost(radix, stage == 0, n == radix);
+    search_stages(plan, n / radix, total, largest, best, least);
+  }
+}
+
+// Returns the cost for each point, or -1 if the length has too large a prime. Primes without a
+// butterfly go last.
+inline int plan_stages(FftPlan& plan, RadixLimits limits) {
   int rough = plan.length;
   for (int prime = 2; prime <= 7; ++prime) {
     while (rough % prime == 0) rough /= prime;
@@ -63,22 +76,23 @@ inline bool plan_stages(FftPlan& plan, RadixLimits limits) {
   for (int prime = 11; prime <= limits.prime; prime += 2) {
     for (; rough % prime == 0; rough /= prime) primes[prime_count++] = prime;
   }
-  if (rough != 1) return false;
-  plan.stages = 0;
-  for (int count = 0; !factor_into(plan, smooth, count, limits.unrolled);) ++count;
+  if (rough != 1) return -1;
+  int cost = INT32_MAX;
+  search_stages(plan, smooth, 0, limits.unrolled, plan, cost);
   for (int i = 0; i < prime_count; ++i) plan.radix[plan.stages++] = primes[i];
-  return true;
+  return cost;
 }
 
 inline FftPlan plan_fft(int size, RadixLimits limits) {
   FftPlan best{size, size, 0, {}};
-  if (plan_stages(best, limits)) return best;
-  // A stage's memory traffic costs about as much as a third of all the arithmetic.
-  const auto cost = [](const FftPlan& plan) { return int64_t{plan.length} * (plan.stages + 3); };
+  if (plan_stages(best, limits) >= 0) return best;
+  int64_t least = INT64_MAX;
   for (int length = 2 * size - 1; !best.padded() || length < size * 5 / 2; ++length) {
     FftPlan plan{size, length, 0, {}};
-    if (!plan_stages(plan, {limits.unrolled, 7})) continue;
-    if (!best.padded() || cost(plan) < cost(best)) best = plan;
+    const int cost = plan_stages(plan, {limits.unrolled, 7});
+    // The constant stands for the arithmetic, which the choice of stages hardly changes.
+    const int64_t total = int64_t{length} * (cost + 12);
+    if (cost >= 0 && total < least) best = plan, least = total;
   }
   return best;
 }

@@ -6,16 +6,16 @@ namespace {
 template <class T>
 struct Spread {
   const Pack<T>* image;
-  const Pack<T>* map;
-  RV_INLINE Pack<T> read(Pack<T>*, int j) const { return image[j] * map[j]; }
+  MapStrip<T> map;
+  RV_KERNEL_INLINE Pack<T> read(Pack<T>*, int j) const { return image[j] * map.at(j); }
 };
 
 template <class T>
 struct Combine {
-  const Pack<T>* map;
+  MapStrip<T> map;
   Pack<T>* sum;
-  RV_INLINE void write(Pack<T>*, int j, Pack<T> z) const {
-    sum[j] = add_times_conj(sum[j], z, map[j]);
+  RV_KERNEL_INLINE void write(Pack<T>*, int j, Pack<T> z) const {
+    sum[j] = add_times_conj(sum[j], z, map.at(j));
   }
 };
 
@@ -43,15 +43,15 @@ void StripFft<T>::inverse(Pack<T>* work) const {
 }
 
 template <class T>
-void StripFft<T>::forward(Pack<T>* work, const Pack<T>* image, const Pack<T>* map) const {
-  if (map) return fft_.forward({work}, Spread<T>{image, map});
+void StripFft<T>::forward(Pack<T>* work, const Pack<T>* image, MapStrip<T> map) const {
+  if (map.packs) return fft_.forward({work}, Spread<T>{image, map});
   std::memcpy(work, image, plan().size * sizeof(Pack<T>));
   forward(work);
 }
 
 template <class T>
-void StripFft<T>::inverse(Pack<T>* work, const Pack<T>* map, Pack<T>* sum) const {
-  if (map) return fft_.inverse({work}, Combine<T>{map, sum});
+void StripFft<T>::inverse(Pack<T>* work, MapStrip<T> map, Pack<T>* sum) const {
+  if (map.packs) return fft_.inverse({work}, Combine<T>{map, sum});
   inverse(work);
   add<T>(sum, work, plan().size);
 }
@@ -67,9 +67,9 @@ void StripFft<T>::filter(Pack<T>* work, const Vec<T>* weights) const {
 }
 
 template <class T>
-void StripFft<T>::filter(Pack<T>* work, const T* weights, const Pack<T>* image, const Pack<T>* map,
+void StripFft<T>::filter(Pack<T>* work, const T* weights, const Pack<T>* image, MapStrip<T> map,
                          Pack<T>* sum) const {
-  if (map) return fft_.filter({work}, weights, Spread<T>{image, map}, Combine<T>{map, sum});
+  if (map.packs) return fft_.filter({work}, weights, Spread<T>{image, map}, Combine<T>{map, sum});
   std::memcpy(work, image, plan().size * sizeof(Pack<T>));
   fft_.filter({work}, weights);
   add<T>(sum, work, plan().size);

@@ -25,7 +25,10 @@ class MaskedFftWorker {
       const Layout layout = find_layout(e_, item);
       if (layout != Layout::kPlane) return normal_by_lines(item, layout);
     }
-    const auto map_of = [&](int64_t coil, int64_t s) { return map(plane_.rows, item, coil, s); };
+    const auto map_of = [&](int64_t coil, int64_t s) {
+      const Complex<T>* image = e_.map(item, coil);
+      return map(plane_.rows, image, s, image ? plane_.rows.memory(image, s + 1) : nullptr);
+    };
     plane_.select(item);
     if (op_.product == Product::kAdjoint) {
       plane_.adjoint(op_.input + kspace_offset, map_of, result_);
@@ -47,18 +50,22 @@ class MaskedFftWorker {
   PlaneOperator<T> plane_;
   Pack<T>*image_, *result_, *map_, *line_image_, *line_result_;
 
-  const Pack<T>* map(const Strips<T>& strips, int64_t item, int64_t coil, int64_t s) const {
-    if (!e_.maps) return nullptr;
-    strips.read(e_.map(item, coil), s, map_);
-    return map_;
+  MapStrip<T> map(const Strips<T>& strips, const Complex<T>* image, int64_t s,
+                  const void* upcoming) const {
+    if (!image) return {};
+    strips.read(image, s, map_);
+    return {map_, upcoming};
   }
 
   void normal_by_lines(int64_t item, Layout layout) {
     const Strips<T> strips = lines_.select(item, layout);
     team_.for_share(strips.count(), [&](int64_t s) {
       strips.read(op_.input + item * e_.pixels(), s, line_image_);
-      lines_.apply(
-          line_image_, [&](int64_t coil) { return map(strips, item, coil, s); }, line_result_);
+      const auto map_of = [&](int64_t coil) {
+        const Complex<T>* next = coil + 1 < e_.coils ? e_.map(item, coil + 1) : nullptr;
+        return map(strips, e_.map(item, coil), s, next ? strips.memory(next, s) : nullptr);
+      };
+      lines_.apply(line_image_, map_of, line_result_);
       strips.write(op_.output + item * e_.pixels(), s, line_result_);
     });
   }

@@ -89,20 +89,21 @@ class Plane {
   }
 
   // The mask's values at one row of a strip's columns.
-  RV_INLINE Vec<T> mask_pack(const T* mask, int row, int64_t index) const {
+  RV_KERNEL_INLINE Vec<T> mask_pack(const T* mask, int row, int64_t index) const {
     mask += row * e_.mask_row;
     const int* columns = columns_ + index * N;
     if (e_.mask_column == 0) return splat(*mask);
     if (dense_) return load(mask + columns[0]);
-    Vec<T> values;
+    T values[N];
     for (int lane = 0; lane < N; ++lane) values[lane] = mask[columns[lane]];
-    return values;
+    return load(values);
   }
 
   // kspace[row] = scale mask plane[row]
   RV_KERNEL_FUNCTION void export_row(int row, const T* mask, T scale, Complex<T>* kspace) const {
     Complex<T>* target = kspace + int64_t{row} * e_.width;
     const int place = along_columns.slot(row);
+    prefetch_ahead(target);
     if (!dense_) std::memset(target, 0, e_.width * sizeof(Complex<T>));
     for (int index = 0; index < strips_; ++index) {
       const Pack<T> pack = selected(strip(index)[place], mask_pack(mask, row, index) * scale);
@@ -122,6 +123,7 @@ class Plane {
                                      const Complex<T>* kspace) const {
     const Complex<T>* source = kspace + int64_t{row} * e_.width;
     const int place = along_columns.slot(row);
+    prefetch_ahead(source);
     for (int index = 0; index < strips_; ++index) {
       const int* columns = columns_ + index * N;
       Pack<T> pack;
@@ -145,8 +147,14 @@ class Plane {
   int strips_ = 0;
   bool dense_ = false;
 
+  void prefetch_ahead(const Complex<T>* row) const {
+    const char* ahead = reinterpret_cast<const char*>(row) + 4096;
+    for (size_t byte = 0; byte < e_.width * sizeof(Complex<T>); byte += kCacheLine)
+      prefetch(ahead + byte);
+  }
+
   template <class Body>
-  RV_INLINE void for_tiles(int64_t row_strip, Body body) const {
+  RV_KERNEL_INLINE void for_tiles(int64_t row_strip, Body body) const {
     const int first = int(row_strip) * N, count = smaller(N, e_.height - first);
     int places[N];
     for (int i = 0; i < N; ++i) places[i] = along_columns.plan().centred(first + i);

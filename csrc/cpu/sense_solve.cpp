@@ -113,9 +113,9 @@ class LineSolver {
 
   LineTotals solve_strip(const Strips<T>& strips, int64_t item, int64_t s, double background) {
     const int64_t offset = item * e_.pixels(), size = strips.size();
-    const auto map_of = [&](int64_t coil) { return maps_ + coil * size; };
+    const auto map_of = [&](int64_t coil) { return MapStrip<T>{maps_ + coil * size, nullptr}; };
     for (int64_t coil = 0; coil < e_.coils; ++coil)
-      strips.read(e_.map(item, coil), s, map_of(coil));
+      strips.read(e_.map(item, coil), s, maps_ + coil * size);
     strips.read(op_.rhs + offset, s, v_.rhs);
     if (op_.start) strips.read(op_.start + offset, s, v_.value);
 
@@ -166,7 +166,8 @@ class PlaneSolver {
 
     const CgSpan<T> span = v_.span(packs_);
     const auto map_of = [&](int64_t coil, int64_t s) {
-      return maps_ + coil * packs_ + s * e_.width;
+      const Pack<T>* strip = maps_ + coil * packs_ + s * e_.width;
+      return MapStrip<T>{strip, strip + e_.width};
     };
     CgState<T> state = solver_.begin(span, op_.start ? span.value : nullptr, op_.lam[item]);
     while (state.active()) {

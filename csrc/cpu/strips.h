@@ -13,13 +13,13 @@ template <class T>
 using Pack = Complex<Vec<T>>;
 
 template <class T>
-RV_INLINE Pack<T> load_pack(const Complex<T>* source) {
+RV_KERNEL_INLINE Pack<T> load_pack(const Complex<T>* source) {
   const Vec<T> low = load(&source->re), high = load(&source[kLanes<T> / 2].re);
   return {shuffle<Unzip<0>>(low, high), shuffle<Unzip<1>>(low, high)};
 }
 
 template <class T>
-RV_INLINE void store_pack(Complex<T>* target, Pack<T> pack) {
+RV_KERNEL_INLINE void store_pack(Complex<T>* target, Pack<T> pack) {
   store(&target->re, shuffle<Zip<kLanes<T>, 0>>(pack.re, pack.im));
   store(&target[kLanes<T> / 2].re, shuffle<Zip<kLanes<T>, 1>>(pack.re, pack.im));
 }
@@ -37,6 +37,11 @@ class Strips {
   int count() const { return int(ceil_div(lines_, N)); }
   int size() const { return plan_.size; }
   int lanes(int64_t strip) const { return int(smaller<int64_t>(N, lines_ - strip * N)); }
+
+  // Where a strip lies in the image, if it is in one piece.
+  const void* memory(const Complex<T>* image, int64_t strip) const {
+    return of_rows_ ? image + strip * N * line_stride() : nullptr;
+  }
 
   RV_KERNEL_FUNCTION void read(const Complex<T>* image, int64_t strip, Pack<T>* packs) const {
     const int size = plan_.size, lanes = this->lanes(strip);
@@ -108,14 +113,14 @@ class Strips {
 
   // The last tile moves back to end at the border.
   template <class Body>
-  RV_INLINE void for_tiles(Body body) const {
+  RV_KERNEL_INLINE void for_tiles(Body body) const {
     const int size = plan_.size;
     for (int column = 0; column < size; column += N / 2) body(smaller(column, size - N / 2));
   }
 };
 
 template <class T>
-RV_INLINE void clear(Pack<T>* packs, int64_t count) {
+RV_KERNEL_INLINE void clear(Pack<T>* packs, int64_t count) {
   std::memset(packs, 0, count * sizeof(Pack<T>));
 }
 
