@@ -15,6 +15,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+from resolvent._checks import check_tensor
+
 _library = torch.library.Library("resolvent", "FRAGMENT")
 
 
@@ -56,7 +58,8 @@ def define(
 ) -> Callable[..., Any]:
     """Defines an op with the signature of `kernel`, which serves the CPU and CUDA.
 
-    Other devices run `reference`. The result takes every argument, by position.
+    Other devices run `reference`. The result takes every argument, by position, and raises
+    TypeError, not the dispatcher's RuntimeError, for one that should be a tensor.
     """
     schema = torch.library.infer_schema(kernel, mutates_args=mutates)
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
@@ -66,9 +69,27 @@ def define(
         _library.impl(name, reference, "CompositeExplicitAutograd")
     torch.library.register_fake(f"resolvent::{name}", fake, lib=_library)
     op = getattr(torch.ops.resolvent, name).default
+    signature = inspect.signature(kernel)
     if derivatives is not None:
-        _register_derivatives(name, op, inspect.signature(kernel), derivatives)
-    return op
+        _register_derivatives(name, op, signature, derivatives)
+    return _checking_types(op, signature)
+
+
+def _checking_types(op: Callable[..., Any], signature: inspect.Signature) -> Callable[..., Any]:
+    tensors = [
+        (position, parameter.name, parameter.annotation is not Tensor)
+        for position, parameter in enumerate(signature.parameters.values())
+        if parameter.annotation in (Tensor, Tensor | None)
+    ]
+
+    def call(*args: Any) -> Any:
+        for position, name, optional in tensors:
+            value = args[position]
+            if not isinstance(value, Tensor) and not (optional and value is None):
+                check_tensor(name, value)
+        return op(*args)
+
+    return call
 
 
 def _register_derivatives(

@@ -174,7 +174,10 @@ class _SecondOrder(torch.autograd.Function):
 
     @staticmethod
     def jvp(ctx: Any, x: Tensor | None, residual: Tensor | None, *_: Any) -> Tensor | None:
-        return x if residual is None else x + _SecondOrder.invert(ctx, residual)
+        if residual is None:
+            return x
+        step = _SecondOrder.invert(ctx, residual)
+        return step if x is None else x + step
 
     @staticmethod
     def invert(ctx: Any, b: Tensor) -> Tensor:
