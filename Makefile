@@ -47,14 +47,16 @@ sanitize-address sanitize-thread: sanitize-%: $(VENV)/.package emulated-%
 CPU_SANITIZER_FLAGS := -O1 -g1 -fsanitize=address -fno-sanitize-address-use-after-scope \
 	-Dalways_inline= -Dflatten= -w
 
-# The sources with an instrumented module beside them come before the installed package.
+# One copy of the kernels, at AVX-512's width, so that any processor tests that width. The sources
+# with this module beside them come before the installed package.
 sanitize-cpu: $(VENV)/.tools
 	$(call build_tree,.,$(BUILD)/$@,-DRESOLVENT_CUDA=OFF \
+		-DRESOLVENT_WIDEST=baseline -DRESOLVENT_BASELINE_BYTES=64 \
 		-Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)" \
 		-DCMAKE_CXX_FLAGS='$(CPU_SANITIZER_FLAGS)')
 	rm -rf $(BUILD)/$@/site && cp -r pyext $(BUILD)/$@/site
 	cp $(BUILD)/$@/_kernels.*.so $(BUILD)/$@/site/resolvent
-	PYTHONPATH=$(abspath $(BUILD))/$@/site $(call sanitized_tests,address,baseline or avx)
+	PYTHONPATH=$(abspath $(BUILD))/$@/site $(call sanitized_tests,address,baseline)
 
 bench: $(BENCH_VENV)/.package
 	$(BENCH_VENV)/bin/python bench/run.py

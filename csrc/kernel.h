@@ -14,7 +14,8 @@
 #define RV_KERNEL_FUNCTION __device__ __noinline__
 #else
 #define RV_INLINE inline __attribute__((always_inline))
-#define RV_KERNEL_INLINE RV_INLINE
+// Not forced: GCC's `flatten` stops at a forced function, and leaves the lambdas in it as calls.
+#define RV_KERNEL_INLINE inline
 #define RV_KERNEL_FUNCTION __attribute__((noinline, flatten))
 #endif
 
@@ -31,12 +32,22 @@ struct Context {
   void* (*allocate)(Context& self, std::size_t bytes);
 };
 
+// A tag leads a call of `run` to its back end, whichever ops have been declared by then.
+#define RV_DECLARE_TARGET(target) \
+  namespace target {              \
+  struct Tag {};                  \
+  }
+RV_DECLARE_TARGET(baseline)
+RV_DECLARE_TARGET(avx2)
+RV_DECLARE_TARGET(avx512)
+RV_DECLARE_TARGET(cuda)
+
 }  // namespace rv
 
-#define RV_DECLARE_KERNEL_IN(target, Op)         \
-  namespace target {                             \
-  void run(Context& context, const Op<float>&);  \
-  void run(Context& context, const Op<double>&); \
+#define RV_DECLARE_KERNEL_IN(target, Op)              \
+  namespace target {                                  \
+  void run(Tag, Context& context, const Op<float>&);  \
+  void run(Tag, Context& context, const Op<double>&); \
   }
 
 #define RV_DECLARE_KERNEL(Op)        \
@@ -45,6 +56,6 @@ struct Context {
   RV_DECLARE_KERNEL_IN(avx512, Op)   \
   RV_DECLARE_KERNEL_IN(cuda, Op)
 
-#define RV_DEFINE_KERNEL(Op, function)                                       \
-  void run(Context& context, const Op<float>& op) { function(context, op); } \
-  void run(Context& context, const Op<double>& op) { function(context, op); }
+#define RV_DEFINE_KERNEL(Op, function)                                            \
+  void run(Tag, Context& context, const Op<float>& op) { function(context, op); } \
+  void run(Tag, Context& context, const Op<double>& op) { function(context, op); }

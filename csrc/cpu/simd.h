@@ -8,7 +8,10 @@
 
 namespace rv::RV_TARGET {
 
-#if defined(__AVX512F__)
+#if defined(RV_VECTOR_BYTES)
+// For tests: any width can be tried on any processor, slowly.
+constexpr int kVectorBytes = RV_VECTOR_BYTES;
+#elif defined(__AVX512F__)
 constexpr int kVectorBytes = 64;
 #elif defined(__AVX2__)
 constexpr int kVectorBytes = 32;
@@ -26,6 +29,11 @@ using Vec = typename VectorOf<T>::type;
 
 template <class T>
 constexpr int kLanes = kVectorBytes / sizeof(T);
+
+constexpr int kCacheLine = 64;
+
+// Into the second-level cache. The address need not be valid.
+RV_INLINE void prefetch(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 template <class T>
 RV_INLINE Vec<T> splat(T value) {
@@ -116,7 +124,7 @@ RV_INLINE void transpose(Vec<T> (&rows)[kLanes<T>]) {
 
 // Calls body(offset, count) for each vector of an array; only the last count can be short.
 template <class T, class Body>
-RV_INLINE void for_vectors(int64_t size, Body body) {
+RV_KERNEL_INLINE void for_vectors(int64_t size, Body body) {
   int64_t offset = 0;
   for (; offset + kLanes<T> <= size; offset += kLanes<T>) body(offset, kLanes<T>);
   if (offset < size) body(offset, int(size - offset));
@@ -124,7 +132,7 @@ RV_INLINE void for_vectors(int64_t size, Body body) {
 
 // Sums body(offset, count) lane by lane, in four chains to hide the latency of an addition.
 template <class T, class Body>
-RV_INLINE Vec<T> sum_vectors(int64_t size, Body body) {
+RV_KERNEL_INLINE Vec<T> sum_vectors(int64_t size, Body body) {
   constexpr int N = kLanes<T>;
   Vec<T> sums[4] = {};
   int64_t done = 0;

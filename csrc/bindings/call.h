@@ -1,5 +1,5 @@
-// The checked view of a tensor, and the context of one call from Python. Only module.cpp
-// includes this. No torch header is used, so one binary serves every torch version.
+// The checked view of a tensor, and the context of one call from Python. No torch header is
+// used, so one binary serves every torch version.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -20,6 +20,7 @@ namespace rv {
 namespace py = pybind11;
 
 using Shape = std::vector<int64_t>;
+using Tensor = py::handle;
 
 template <class Element>
 constexpr const char* kDtypeName = nullptr;

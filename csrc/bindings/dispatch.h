@@ -1,11 +1,9 @@
-// Chooses the back end for a call. Only module.cpp includes this.
+// Chooses the back end for a call.
 #pragma once
 
 #include <atomic>
 
-#include "call.h"
-#include "ops/cg.h"
-#include "ops/sense.h"
+#include "bindings/call.h"
 
 namespace rv {
 
@@ -20,15 +18,19 @@ constexpr bool kHasCuda = false;
 
 // These checks also ask whether the operating system saves the wide registers.
 inline InstructionSet widest_instruction_set() {
-#ifdef RV_WITH_X86
+#ifdef RV_WITH_AVX2
   __builtin_cpu_init();
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
-    return avx512 ? kAvx512 : kAvx2;
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return kBaseline;
+#ifdef RV_WITH_AVX512
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+      __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
+    return kAvx512;
   }
 #endif
+  return kAvx2;
+#else
   return kBaseline;
+#endif
 }
 
 inline std::atomic<InstructionSet> instruction_set{widest_instruction_set()};
@@ -37,11 +39,11 @@ template <class Op>
 void dispatch(Call& call, const Op& op) {
   const py::gil_scoped_release unlocked;
 #ifdef RV_EMULATED
-  cuda::run(call, op);
+  run(cuda::Tag{}, call, op);
 #else
   if (call.on_gpu()) {
 #ifdef RV_WITH_CUDA
-    return cuda::run(call, op);
+    return run(cuda::Tag{}, call, op);
 #else
     throw std::runtime_error(
         "this build of Resolvent has no CUDA kernels, because nvcc was not found when it was "
@@ -49,11 +51,13 @@ void dispatch(Call& call, const Op& op) {
         "or move the tensors to the CPU.");
 #endif
   }
-#ifdef RV_WITH_X86
-  if (instruction_set == kAvx512) return avx512::run(call, op);
-  if (instruction_set == kAvx2) return avx2::run(call, op);
+#ifdef RV_WITH_AVX512
+  if (instruction_set == kAvx512) return run(avx512::Tag{}, call, op);
 #endif
-  baseline::run(call, op);
+#ifdef RV_WITH_AVX2
+  if (instruction_set == kAvx2) return run(avx2::Tag{}, call, op);
+#endif
+  run(baseline::Tag{}, call, op);
 #endif
 }
 
