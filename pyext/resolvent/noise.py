@@ -1,0 +1,156 @@
+"""The level of additive white noise in an image, from the image alone.
+
+White noise puts the same variance into every coefficient of an orthonormal transform, and each is
+independent of the others. So blocks can be ranked by their low frequencies, where the picture is,
+and the noise read from the high frequencies of the calmest ones without the choice biasing it.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from resolvent._checks import check_data, check_tensor, working_dtype
+
+_SIDE = 8
+_MAX_BLOCKS = 16384
+_MAX_MASKED_BLOCKS = 4096  # each needs a transform of its own
+_BANDS = 8
+_LOW_BANDS = 5  # these rank the blocks, and the others measure
+_CAUTION = 3.0  # standard errors by which a smaller sample must undercut a larger one
+_CLIPPED_SHARE = 2 / 64
+_LEAST_KEPT = 0.05  # of the blocks, however clipped they are
+_LEAST_PIXELS = 4  # the mean, and a coefficient on each side of _LOW_BANDS
+
+
+@torch.no_grad()
+def estimate_noise(x: Tensor, mask: Tensor | None = None) -> Tensor:
+    """The standard deviation (B,) of white noise in images (B, C, H, W), in the units of `x`.
+
+    It is the root mean square over channels, and sqrt(E|n|²) for complex images. Constant and
+    clipped regions are left out; an image with nothing else gives 0. `mask` broadcasts against `x`
+    and is 0 at the pixels to ignore. An item with a known pixel that is not finite gives NaN.
+    """
+    check_data("x", x)
+    if x.ndim != 4 or 0 in x.shape[1:]:
+        raise ValueError(f"x: expected shape (B, C, H, W) with pixels in it, got {tuple(x.shape)}")
+    known = None if mask is None else _known_pixels(mask, x)
+    x = x.to(working_dtype(x))
+    parts = (x.real, x.imag) if x.is_complex() else (x,)
+    levels = x.real.new_zeros(*x.shape[:2], len(parts))
+    with torch.autocast(x.device.type, enabled=False):
+        for item, channel in torch.cartesian_prod(*map(torch.arange, x.shape[:2])).tolist():
+            for number, part in enumerate(parts):
+                levels[item, channel, number] = _plane_level(
+                    part[item, channel], None if known is None else known[item, channel]
+                )
+    # Squares of the levels themselves could overflow or vanish.
+    largest = levels.amax((1, 2))
+    variances = (levels / torch.where(largest > 0, largest, 1)[:, None, None]).square().sum(2)
+    return largest * (variances.sum(1) / (variances > 0).sum(1).clamp(min=1)).sqrt()
+
+
+def _known_pixels(mask: Tensor, x: Tensor) -> Tensor:
+    check_tensor("mask", mask, x.device)
+    try:
+        return (mask != 0).expand(x.shape)
+    except RuntimeError:
+        raise ValueError(
+            f"mask: expected a shape that broadcasts to {tuple(x.shape)}, got {tuple(mask.shape)}"
+        ) from None
+
+
+def _plane_level(plane: Tensor, known: Tensor | None) -> Tensor | float:
+    values = plane if known is None else plane[known]
+    if values.numel() < _LEAST_PIXELS:
+        return 0.0 if values.isfinite().all() else math.nan
+    low, high = values.aminmax()
+    scale = torch.maximum(low.abs(), high.abs())
+    if not scale.isfinite():
+        return math.nan
+    if known is not None and values.numel() < plane.numel():
+        # NaN equals nothing, so an unknown pixel never looks constant or clipped.
+        blocks, overlap = _blocks(torch.where(known, plane, math.nan), _MAX_MASKED_BLOCKS)
+    else:
+        blocks, overlap = _blocks(plane, _MAX_BLOCKS)
+    basis = _cosines(*blocks.shape[1:]).to(plane.device, plane.dtype)
+    blocks = _usable(blocks, low, high).flatten(1)
+    if len(blocks) == 0:
+        return 0.0
+    energy, count = _band_energies(blocks / scale, basis)
+    return scale * _least_variance(energy, count, overlap).sqrt()
+
+
+def _blocks(plane: Tensor, limit: int) -> tuple[Tensor, float]:
+    """About `limit` blocks (N, h, w) at most, evenly spread, and how many hold each pixel."""
+    height, width = (min(_SIDE, size) for size in plane.shape)
+    stride = max(2, math.ceil(math.sqrt(plane.numel() / limit)))
+    blocks = plane.unfold(0, height, stride).unfold(1, width, stride).flatten(0, 1)
+    return blocks, max(1.0, blocks.numel() / plane.numel())
+
+
+def _usable(blocks: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """The blocks with enough known pixels, without those whose noise was flattened or cut off."""
+    pixels = blocks.flatten(1)
+    count = pixels.shape[1] - pixels.isnan().sum(1)
+    top = pixels.nan_to_num(-math.inf, neginf=-math.inf).amax(1, keepdim=True)
+    repeats = torch.maximum((pixels.diff() == 0).sum(1), (pixels == top).sum(1) - 1)
+    # Rounding to 8 bits makes a quarter of neighbours equal at a level of 1.
+    keep = (count >= _LEAST_PIXELS) & (2 * repeats < count)
+    for edge in (blocks[:, 0], blocks[:, -1], blocks[:, :, 0], blocks[:, :, -1]):
+        if edge.shape[1] == _SIDE:
+            keep &= edge.amax(1) != edge.amin(1)
+    if not keep.any():
+        return blocks[:0]
+    clipped = ((pixels == low) | (pixels == high)).sum(1) / count
+    allowed = clipped[keep].quantile(_LEAST_KEPT, interpolation="higher").clamp(min=_CLIPPED_SHARE)
+    return blocks[keep & (clipped <= allowed)]
+
+
+def _cosines(height: int, width: int) -> Tensor:
+    """The orthonormal cosine basis of a block, one function a column, smoothest first."""
+    factors, frequencies = [], []
+    for size in (height, width):
+        steps = torch.arange(size, dtype=torch.float64, device="cpu")
+        waves = torch.cos(math.pi / size * (steps[:, None] + 0.5) * steps)
+        factors.append(waves / waves.norm(dim=0))
+        frequencies.append(steps / size)
+    rows, columns = frequencies
+    return torch.kron(*factors)[:, (rows[:, None] + columns).flatten().argsort(stable=True)]
+
+
+def _band_energies(pixels: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+    """For each block and band (N, bands), the sum of squared coefficients, and their number."""
+    size = pixels.shape[1]
+    unknown = pixels.isnan()
+    count = size - unknown.sum(1)
+    pixels = (pixels - pixels.nanmean(1, keepdim=True)).nan_to_num()
+    coefficients = pixels @ basis
+    partial = count < size
+    if partial.any():
+        # QR makes the cosines orthonormal on the known pixels, smoothest first, and leaves the
+        # coefficients in the last column. With the zero rows last, it never mixes them in.
+        missing, order = unknown[partial].sort(stable=True)
+        system = torch.cat([basis[order], pixels[partial].gather(1, order)[..., None]], 2)
+        coefficients[partial] = torch.geqrf(system * ~missing[..., None])[0][..., -1]
+    # Row n: the band of each coefficient but the mean, in a block of n known pixels.
+    counts = torch.arange(size + 1, device=pixels.device)[:, None]
+    rank = torch.arange(size - 1, device=pixels.device)
+    bands = (rank * _BANDS // (counts - 1).clamp(min=1)).clamp(max=_BANDS)
+    sizes = torch.nn.functional.one_hot(bands, _BANDS + 1)[..., :_BANDS].to(pixels.dtype)
+    squares = coefficients[:, 1:].square()
+    energy = squares @ sizes[size]
+    energy[partial] = (squares[partial, None] @ sizes[count[partial]])[:, 0]
+    return energy, sizes.sum(1)[count]
+
+
+def _least_variance(energy: Tensor, count: Tensor, overlap: float) -> Tensor:
+    """The mean square over the calmest blocks and highest bands.
+
+    Fewer of either let in less texture and more chance; the smallest upper bound decides.
+    """
+    order = (energy[:, :_LOW_BANDS].sum(1) / count[:, :_LOW_BANDS].sum(1)).argsort(stable=True)
+    energy, count = (t[order, _LOW_BANDS:].flip(1).cumsum(1).cumsum(0) for t in (energy, count))
+    variance = energy / count
+    bound = variance.log() + _CAUTION * (2 * overlap / count).sqrt()
+    return variance.flatten()[bound.nan_to_num(math.inf, neginf=-math.inf).argmin()]
