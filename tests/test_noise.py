@@ -86,6 +86,12 @@ def test_unknown_pixels_are_ignored(kind):
     assert estimate_noise(x, mask).item() == pytest.approx(5, rel=0.12)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_a_few_lucky_pixels_do_not_decide(seed):
+    mask = torch.rand(200, 200, generator=torch.Generator().manual_seed(seed)) < 0.1
+    assert estimate_noise(randn(1, 1, 200, 200), mask).item() == pytest.approx(1, rel=0.15)
+
+
 def test_no_known_pixel_gives_zero():
     assert estimate_noise(noisy(5), torch.zeros(96)) == 0
 

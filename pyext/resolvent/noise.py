@@ -13,11 +13,12 @@ from torch import Tensor
 from resolvent._checks import check_data, check_tensor, working_dtype
 
 _SIDE = 8
-_MAX_BLOCKS = 16384
-_MAX_MASKED_BLOCKS = 4096  # each needs a transform of its own
+_MAX_BLOCKS = 4096
+_MAX_MASKED_BLOCKS = 2048  # each needs a transform of its own
 _BANDS = 8
 _LOW_BANDS = 5  # these rank the blocks, and the others measure
 _CAUTION = 3.0  # standard errors by which a smaller sample must undercut a larger one
+_SEARCH_COST = 2.0  # widens the errors, since the best of many samples is taken
 _CLIPPED_SHARE = 2 / 64
 _LEAST_KEPT = 0.05  # of the blocks, however clipped they are
 _LEAST_PIXELS = 4  # the mean, and a coefficient on each side of _LOW_BANDS
@@ -130,9 +131,10 @@ def _band_energies(pixels: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     if partial.any():
         # QR makes the cosines orthonormal on the known pixels, smoothest first, and leaves the
         # coefficients in the last column. With the zero rows last, it never mixes them in.
-        missing, order = unknown[partial].sort(stable=True)
-        system = torch.cat([basis[order], pixels[partial].gather(1, order)[..., None]], 2)
-        coefficients[partial] = torch.geqrf(system * ~missing[..., None])[0][..., -1]
+        most = int(count[partial].max())
+        missing, order = (t[:, :most] for t in unknown[partial].sort(stable=True))
+        system = torch.cat([basis[order, :most], pixels[partial].gather(1, order)[..., None]], 2)
+        coefficients[partial, :most] = torch.geqrf(system * ~missing[..., None])[0][..., -1]
     # Row n: the band of each coefficient but the mean, in a block of n known pixels.
     counts = torch.arange(size + 1, device=pixels.device)[:, None]
     rank = torch.arange(size - 1, device=pixels.device)
@@ -151,6 +153,9 @@ def _least_variance(energy: Tensor, count: Tensor, overlap: float) -> Tensor:
     """
     order = (energy[:, :_LOW_BANDS].sum(1) / count[:, :_LOW_BANDS].sum(1)).argsort(stable=True)
     energy, count = (t[order, _LOW_BANDS:].flip(1).cumsum(1).cumsum(0) for t in (energy, count))
-    variance = energy / count
-    bound = variance.log() + _CAUTION * (2 * overlap / count).sqrt()
-    return variance.flatten()[bound.nan_to_num(math.inf, neginf=-math.inf).argmin()]
+    # The largest sample comes first, and wins if none is large enough to have a bound.
+    variance, count = (energy / count).flatten().flip(0), count.flatten().flip(0)
+    # Wilson and Hilferty: the cube root of a mean of squared normals is nearly normal.
+    spread = 2 * (overlap + _SEARCH_COST) / (9 * count)
+    least_share = (1 - spread - _CAUTION * spread.sqrt()) ** 3
+    return variance[torch.where(least_share > 0, variance / least_share, math.inf).argmin()]
