@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from resolvent.io import open_scan, write_images
+from resolvent.io import open_scan, write_slices
 from scan_files import noise, save_npy
 
 KSPACE = noise(4, 20, 18)
@@ -111,6 +111,6 @@ def test_any_order_of_axes_is_read_and_written_back(tmp_path_factory, order, siz
     kept = kspace[:, slices] if sizes[1] > 1 else kspace[slices]
     with open_scan(name, axes=order, slices=slices) as scan:
         assert_array_equal(list(scan), kept.reshape(-1, *sizes[2:]))
-        write_images(folder / "x.npy", np.stack(list(scan))[:, 0], scan)
+        write_slices(folder / "x.npy", np.stack(list(scan))[:, 0], scan)
     expected = np.einsum(f"tshw->{order.replace('c', '').replace('r', '')}", kept[:, :, 0])
     assert_array_equal(np.load(folder / "x.npy"), expected, strict=True)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from resolvent.io import open_array, open_scan, readout, write_images
+from resolvent.io import open_array, open_scan, readout, write_slices
 from scan_files import bart, centered_ifft, load_cfl, needs_bart, noise, on_bart_axes, save_cfl
 
 
@@ -16,7 +16,7 @@ def test_a_slice_lies_on_any_two_spatial_axes_and_returns_to_them(tmp_path, plan
     kspace = noise(3, 5, 7)
     with open_scan(save_cfl(tmp_path / "k", on_bart_axes(kspace, (3, *plane)))) as scan:
         assert_array_equal(list(scan), [kspace])
-        write_images(tmp_path / "x", kspace[:1], scan)
+        write_slices(tmp_path / "x", kspace[:1], scan)
     assert_array_equal(load_cfl(tmp_path / "x"), on_bart_axes(kspace[0], plane), strict=True)
 
 
@@ -24,7 +24,7 @@ def test_time_echo_and_slice_axes_are_looped_over_and_kept(tmp_path):
     kspace = noise(2, 3, 4, 2, 5, 6)
     with open_scan(save_cfl(tmp_path / "k", on_bart_axes(kspace, (10, 5, 13, 3, 0, 1)))) as scan:
         assert_array_equal(list(scan), kspace.reshape(24, 2, 5, 6))
-        write_images(tmp_path / "x.cfl", np.stack(list(scan))[:, 0], scan)
+        write_slices(tmp_path / "x.cfl", np.stack(list(scan))[:, 0], scan)
     expected = on_bart_axes(kspace[:, :, :, 0], (10, 5, 13, 0, 1))
     assert_array_equal(load_cfl(tmp_path / "x"), expected, strict=True)
 
@@ -112,7 +112,7 @@ def test_files_go_both_ways_and_the_readout_fft_is_barts(tmp_path):
     bart("fft", "-iu", 1, kspace, hybrid)
     bart("slice", 3, 1, hybrid, coil)
     with open_scan(kspace) as scan:
-        write_images(ours, np.stack(list(scan))[:, 1], scan)
+        write_slices(ours, np.stack(list(scan))[:, 1], scan)
     bart("nrmse", "-t", 1e-5, coil, ours)
     with open_array(coil) as theirs:
         assert theirs.shape == load_cfl(ours).shape

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from resolvent.io import open_scan, write_images
+from resolvent.io import open_scan, write_slices
 from scan_files import ismrmrd_header, noise, save_h5
 
 KSPACE = noise(2, 3, 16, 12) * np.float32(1e-6)
@@ -43,7 +43,7 @@ def test_the_mask_and_the_padding_select_columns(tmp_path, dtype):
 def test_results_are_cropped_magnitudes_in_the_original_units(tmp_path, as_stored, recon, kept):
     header = as_stored(ismrmrd_header((16, 12), recon))
     with open_scan(save_h5(tmp_path / "k.h5", kspace=KSPACE, ismrmrd_header=header)) as scan:
-        write_images(tmp_path / "x.h5", np.stack([scan.crop(k[0]) for k in scan]), scan)
+        write_slices(tmp_path / "x.h5", np.stack([scan.crop(k[0]) for k in scan]), scan)
     with h5py.File(tmp_path / "x.h5") as file:
         assert list(file) == ["reconstruction"]
         expected = np.stack([np.abs(k[0][kept]) for k in KSPACE])

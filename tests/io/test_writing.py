@@ -5,7 +5,7 @@ import scipy.io
 from numpy.testing import assert_array_equal
 from PIL import Image
 
-from resolvent.io import open_scan, write_images
+from resolvent.io import open_scan, write_slices
 from resolvent.io.checkpoint import open_checkpoint
 from resolvent.io.output import replacing
 from scan_files import load_cfl, noise, on_bart_axes, save_cfl, save_npy
@@ -18,7 +18,7 @@ def write(tmp_path):
     def write(name, images=IMAGES, axes="shw"):
         stored = save_npy(tmp_path / "k.npy", np.einsum(f"shw->{axes.replace('x', 's')}", images))
         with open_scan(stored, axes=axes) as scan:
-            write_images(tmp_path / name, images, scan)
+            write_slices(tmp_path / name, images, scan)
         return tmp_path / name
 
     return write
@@ -42,7 +42,7 @@ def test_bart_output_puts_other_formats_on_barts_axes(write, axes, places):
 
 def test_barts_unused_axes_are_dropped_in_other_formats(tmp_path):
     with open_scan(save_cfl(tmp_path / "k", on_bart_axes(IMAGES, (13, 1, 2)))) as scan:
-        write_images(tmp_path / "x.NPY", IMAGES, scan)
+        write_slices(tmp_path / "x.NPY", IMAGES, scan)
     assert_array_equal(np.load(tmp_path / "x.NPY"), IMAGES.transpose(1, 2, 0), strict=True)
 
 

@@ -1,8 +1,26 @@
-"""The files that users bring: BART, fastMRI, NumPy and MATLAB in; those and PNG out."""
+"""The files that users bring: images, kernels and masks, and MRI scans with their results."""
 
 from resolvent.io.companions import open_maps, open_mask
 from resolvent.io.formats import open_array
-from resolvent.io.images import write_images
+from resolvent.io.image_output import write_image
+from resolvent.io.images import Picture, read_image, read_picture
+from resolvent.io.patterns import read_kernel, read_mask
 from resolvent.io.scan import Scan, open_scan
+from resolvent.io.slices import write_slices
 
-__all__ = ["Scan", "open_array", "open_maps", "open_mask", "open_scan", "write_images"]
+write_images = write_slices  # the name that cli/mri.py calls
+
+__all__ = [
+    "Picture",
+    "Scan",
+    "open_array",
+    "open_maps",
+    "open_mask",
+    "open_scan",
+    "read_image",
+    "read_kernel",
+    "read_mask",
+    "read_picture",
+    "write_image",
+    "write_slices",
+]

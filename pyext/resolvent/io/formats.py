@@ -9,7 +9,7 @@ from resolvent.io import bart
 from resolvent.io.hdf5 import numeric_datasets, open_hdf5, stored_dataset
 from resolvent.io.matlab import open_mat
 from resolvent.io.npy import open_npy
-from resolvent.io.stored import StoredArray, choose_key
+from resolvent.io.stored import StoredArray, check_input, choose_key
 
 
 class Format(Enum):
@@ -50,9 +50,7 @@ def open_array(
     """
     file_format = format_of(name)
     for path in files_of(name):
-        if not path.is_file():
-            cause = "is not a regular file" if path.exists() else "no such file"
-            raise FileNotFoundError(f"{path}: {cause}")
+        check_input(path)
     if file_format is Format.PNG:
         raise ValueError(f"{name}: is a picture, expected a BART, .h5, .npy or .mat array")
     if file_format is Format.MATLAB:

@@ -9,15 +9,14 @@ from pathlib import Path
 
 def check_output(outputs: Iterable[Path], inputs: Iterable[Path] = ()) -> None:
     """Refuse, before any work, files that cannot be written or that are inputs by any name."""
-    existing_inputs = [path for path in inputs if path.exists()]
+    sources = {_identity(path): path for path in inputs if path.exists()}
     for path in outputs:
         target = _behind_links(path)
         if not target.parent.is_dir():
             raise FileNotFoundError(f"{path}: the folder {target.parent} does not exist")
         if target.exists():
-            for source in existing_inputs:
-                if target.samefile(source):
-                    raise ValueError(f"{path}: would overwrite the input {source}")
+            if source := sources.get(_identity(target)):
+                raise ValueError(f"{path}: would overwrite the input {source}")
             if not target.is_file():
                 raise ValueError(f"{path}: exists and is not a regular file")
             if not os.access(target, os.W_OK):
@@ -41,6 +40,11 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
     finally:
         for temporary in temporaries:
             temporary.unlink(missing_ok=True)
+
+
+def _identity(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
 
 
 def _behind_links(path: Path) -> Path:

@@ -4,7 +4,8 @@ import math
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, PngImagePlugin
+
+from resolvent.io.raster import Raster, write_raster
 
 
 def write_png(path: Path, images: np.ndarray) -> None:
@@ -12,12 +13,10 @@ def write_png(path: Path, images: np.ndarray) -> None:
     count, height, width = images.shape
     columns = math.ceil(math.sqrt(count))
     peak = max(float(np.abs(image).max()) for image in images)
-    sheet = Image.new("L", (columns * width, math.ceil(count / columns) * height))
+    sheet = np.zeros((math.ceil(count / columns), height, columns, width), np.uint8)
     for number, image in enumerate(images):
-        grey = np.rint(np.abs(image) / (peak or 1.0) * 255).astype(np.uint8)
         row, column = divmod(number, columns)
-        sheet.paste(Image.fromarray(grey), (column * width, row * height))
+        sheet[row, :, column] = np.rint(np.abs(image) / (peak or 1.0) * 255)
     # The value of white lets a reader return to the input's units.
-    text = PngImagePlugin.PngInfo()
-    text.add_text("white", repr(peak))
-    sheet.save(path, format="PNG", pnginfo=text)
+    tags = {"white": ("string", repr(peak))}
+    write_raster(path, "png", Raster(sheet.reshape(-1, columns * width, 1), tags=tags))

@@ -14,6 +14,8 @@ MAX_ARRAY_BYTES = 256 * GIB
 """The largest array that is opened."""
 MAX_LOADED_BYTES = 4 * GIB
 """The most that is read into memory at once: one slice, or an array that cannot be streamed."""
+BEST_DEFLATE_RATIO = 1032
+"""The most bytes that one byte of a compressed PNG or MATLAB file can stand for."""
 
 Shape = tuple[int, ...]
 Index = tuple[int | slice, ...]
@@ -69,6 +71,12 @@ def to_complex(real: np.ndarray, imag: np.ndarray) -> np.ndarray:
     values = real.astype(np.result_type(real.dtype, np.complex64))
     values.imag = imag
     return values
+
+
+def check_input(path: Path) -> None:
+    if not path.is_file():
+        cause = "is not a regular file" if path.exists() else "no such file"
+        raise FileNotFoundError(f"{path}: {cause}")
 
 
 def check_size(path: Path, shape: Shape, itemsize: int, limit: int) -> None:
