@@ -1,0 +1,40 @@
+"""The arguments of every command that restores image files."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+_FILES = "Reading the files"
+
+InputsArgument = Annotated[
+    list[Path], typer.Argument(help="Images (PNG, TIFF, JPEG, .npy or .mat), or folders of them.")
+]
+OutputOption = Annotated[
+    Path, typer.Option("--output", "-o", help="The result; a folder if there are several.")
+]
+FigureOption = Annotated[
+    Path | None,
+    typer.Option(help="Also draw before and after: a .png file; a folder if there are several."),
+]
+FormatOption = Annotated[
+    str | None,
+    typer.Option(
+        "--format", metavar="SUFFIX", help="Of the results in a folder. By default, each input's."
+    ),
+]
+KeyOption = Annotated[
+    str | None, typer.Option(help="Name of the image in a .mat file.", rich_help_panel=_FILES)
+]
+AxesOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="LETTERS",
+        help="Axes of a .npy or .mat array, such as hwc: h rows, w columns, c channels.",
+        rich_help_panel=_FILES,
+    ),
+]
+PageOption = Annotated[
+    int | None,
+    typer.Option(min=0, help="Page of a multi-page TIFF, counted from 0.", rich_help_panel=_FILES),
+]
