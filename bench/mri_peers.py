@@ -173,6 +173,13 @@ def _bart(command: str, inputs: list[Tensor]) -> Contender:
 def bart_solve(p: Problem) -> Contender:
     # pics has no z, so it solves for x - z: the same iterations.
     misfit = p.y - rv.reference.masked_fft(p.z, p.mask, p.maps)
+    # It also centres k-space with the phase of the forward FFT, not the inverse. That differs
+    # unless 4 divides the side, so it is undone here.
+    for axis in (-2, -1):
+        side = misfit.shape[axis]
+        turns = (torch.arange(side, dtype=torch.float64) - side // 2 / 2) * (side // 2) / side
+        phase = torch.exp(-4j * torch.pi * turns).to(misfit.dtype)
+        misfit = misfit * phase.view(-1, *[1] * (-1 - axis))
     pics = _bart(f"pics -l2 -r {LAM} -i {ITERATIONS} -w 1 -d 0", [misfit, p.maps])
     return Contender(pics.run, lambda path: p.z + pics.convert(path))
 
