@@ -22,11 +22,13 @@ Encoding<T> view_encoding(const Call& call, const Shape& image, Tensor mask, Ten
     e.maps = call.input<Complex<T>>(maps, "maps", {shared ? 1 : batch, e.coils, height, width});
     e.maps_item = shared ? 0 : e.coils * e.pixels();
   }
-  Shape shape = shape_of(mask, "mask", 4);
+  Shape shape = shape_of(mask);
+  if (shape.size() > 4) shape = shape_of(mask, "mask", 4);
   const Shape kspace{batch, e.coils, height, width};
   int64_t* strides[] = {&e.mask_item, &e.mask_coil, &e.mask_row, &e.mask_column};
-  for (int64_t axis = 3, stride = 1; axis >= 0; stride *= shape[axis--]) {
-    if (shape[axis] != 1) shape[axis] = kspace[axis], *strides[axis] = stride;
+  const int64_t missing = 4 - shape.size();
+  for (int64_t axis = 3 - missing, stride = 1; axis >= 0; stride *= shape[axis--]) {
+    if (shape[axis] != 1) shape[axis] = kspace[missing + axis], *strides[missing + axis] = stride;
   }
   e.mask = call.input<T>(mask, "mask", shape);
   return e;

@@ -77,3 +77,19 @@ def test_every_op_has_a_twin_with_its_signature():
     for name in rv.ops.__all__:
         ours, twin = (inspect.signature(getattr(module, name)) for module in (rv.ops, rv.reference))
         assert ours == twin
+
+
+@pytest.mark.sanitize  # which, in CI, is the one build without CUDA
+def test_a_baseline_build_says_how_to_get_cuda():
+    if _native.kernels.has_cuda:
+        pytest.skip("this build has CUDA kernels")
+
+    class OnGpu(torch.Tensor):
+        is_cuda = True
+        device = torch.device("cuda", 0)
+
+    x, mask, output = (
+        t.as_subclass(OnGpu) for t in (zeros(1, 1, 2, 2), torch.ones(2), zeros(1, 1, 2, 2))
+    )
+    with pytest.raises(RuntimeError, match=r"no CUDA kernels.*nvcc on PATH"):
+        _native.kernels.masked_fft((1, 0), x, mask, None, output)

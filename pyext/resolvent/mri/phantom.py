@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from resolvent.ops.masked_fft import masked_fft
+from resolvent.ops.fourier import masked_fft
 
 # Added intensity, centre (x, y), semi-axes (x, y), rotation in degrees; the image spans [-1, 1].
 _ELLIPSES = (

@@ -1,7 +1,7 @@
 """Native kernels. Each has a twin of the same signature in `resolvent.reference`."""
 
 from resolvent.ops.cg import conjugate_gradient
-from resolvent.ops.masked_fft import masked_fft, masked_ifft, masked_normal
-from resolvent.ops.sense_solve import sense_solve
+from resolvent.ops.fourier import masked_fft, masked_ifft, masked_normal
+from resolvent.ops.sense import sense_solve
 
 __all__ = ["conjugate_gradient", "masked_fft", "masked_ifft", "masked_normal", "sense_solve"]

@@ -26,5 +26,8 @@ def launch(tensor: Tensor) -> tuple[int, int]:
 def dense(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """The tensor as kernels read it. One that is so already is not copied."""
     if tensor.dtype != dtype:
-        tensor = tensor.to(dtype)
-    return tensor.resolve_conj().resolve_neg().contiguous()
+        tensor = tensor.to(dtype=dtype)
+    # Asking is several times quicker than calling a method that then does nothing.
+    if tensor.is_conj() or tensor.is_neg():
+        tensor = tensor.resolve_conj().resolve_neg()
+    return tensor.contiguous()

@@ -15,7 +15,7 @@ from resolvent.convergence import DEFAULT_MAX_ITER, Solution, conclude, toleranc
 from resolvent.ops import _native
 from resolvent.ops._native import dense
 from resolvent.ops._registry import Derivatives, define
-from resolvent.ops.masked_fft import native_mask, normal_gradients, normal_tangents
+from resolvent.ops.fourier import normal_gradients, normal_tangents
 
 
 def sense_solve(
@@ -77,7 +77,7 @@ def _kernel(
     _native.kernels.sense_solve(
         _native.launch(b),
         dense(b, dtype),
-        native_mask(mask, dtype),
+        dense(mask, real_dtype(dtype)),
         dense(maps, dtype),
         dense(lam, real_dtype(dtype)),
         None if x0 is None else dense(x0, dtype),

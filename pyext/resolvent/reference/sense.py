@@ -5,7 +5,7 @@ from torch import Tensor
 from resolvent._encoding import check_encoding
 from resolvent.convergence import DEFAULT_MAX_ITER, Solution
 from resolvent.reference.cg import conjugate_gradient
-from resolvent.reference.masked_fft import masked_normal
+from resolvent.reference.fourier import masked_normal
 
 
 def sense_solve(

@@ -34,11 +34,6 @@ def masked_normal(x: Tensor, mask: Tensor, maps: Tensor | None = None) -> Tensor
     return _normal(x, mask, maps)
 
 
-def native_mask(mask: Tensor, dtype: torch.dtype) -> Tensor:
-    """Real weights with four axes."""
-    return dense(mask, real_dtype(dtype)).view((1,) * (4 - mask.ndim) + mask.shape)
-
-
 def _new_image(data: Tensor, maps: Tensor | None, dtype: torch.dtype) -> Tensor:
     batch, channels, height, width = data.shape
     return data.new_empty((batch, channels if maps is None else 1, height, width), dtype=dtype)
@@ -61,12 +56,12 @@ def _run(
     kernel: Callable[..., None], data: Tensor, mask: Tensor, maps: Tensor | None, output: Tensor
 ) -> Tensor:
     dtype, target = output.dtype, output
-    data, mask = dense(data, dtype), native_mask(mask, dtype)
+    data, mask = dense(data, dtype), dense(mask, real_dtype(dtype))
     if maps is not None:
         maps = dense(maps, dtype)
     elif data.shape[1] != 1:
         # Channels become batch items.
-        if mask.shape[:2] != (1, 1):
+        if mask.shape[:-2].numel() != 1:
             mask = _channels_as_items(mask.expand(*data.shape[:2], -1, -1).contiguous())
         data, target = _channels_as_items(data), _channels_as_items(output)
     kernel(_native.launch(data), data, mask, maps, target)
