@@ -1,0 +1,222 @@
+#include "common/cut_scores.h"
+
+#include "cpu/simd.h"
+#include "cpu/team.h"
+
+namespace rv::RV_TARGET {
+namespace {
+
+// Rows taken together, so that a column's sums come from the outer caches once for them all.
+constexpr int64_t kStrip = 4;
+// What an edge costs besides its features, in vector operations.
+constexpr int64_t kEdgeWork = 16;
+
+// Sums body(offset, count) in stretches, so that rounding does not grow with the size.
+template <class T, class Body>
+RV_KERNEL_INLINE T sum_over(int64_t size, Body body) {
+  constexpr int64_t kStretch = 4096;
+  double sum = 0;
+  for (int64_t start = 0; start < size; start += kStretch) {
+    sum += lane_sum<T>(sum_vectors<T>(smaller(kStretch, size - start), [&](int64_t i, int count) {
+      return body(start + i, count);
+    }));
+  }
+  return T(sum);
+}
+
+template <class T>
+RV_KERNEL_FUNCTION Normalizer<T> normalizer_of(const T* features, int64_t depth) {
+  return find_normalizer<T>([&](T prescale) {
+    return sum_over<T>(depth, [&](int64_t i, int count) {
+      const Vec<T> v = load(features + i, count) * prescale;
+      return v * v;
+    });
+  });
+}
+
+// Calls body(i) for each element, vectorised, and meanwhile fetches the next pair's features.
+// The compiler converts between floats and doubles better from a plain loop than from vectors.
+template <class T, class Body>
+RV_KERNEL_INLINE void for_features(const T* features, int64_t depth, Body body) {
+  constexpr int kLine = kCacheLine / sizeof(T);
+  int64_t done = 0;
+  for (; done + kLine <= depth; done += kLine) {
+    prefetch(features + depth + done);
+#pragma omp simd
+    for (int i = 0; i < kLine; ++i) body(done + i);
+  }
+  for (; done < depth; ++done) body(done);
+}
+
+template <class T>
+RV_KERNEL_FUNCTION void add_edge(const CutSums<T>& op, int64_t item, int64_t row, int64_t column,
+                                 double* sums) {
+  const PairBlock<T>& block = op.block;
+  const int64_t pair = block.pair(item, row, column);
+  const T* features = block.features + pair * block.depth;
+  double* earlier = sums + row * block.width();
+  double* later = sums + block.frame_of(column) * block.width();
+  const Normalizer<T> normalize = normalizer_of(features, block.depth);
+  const double change = op.change[pair];
+  const bool is_step = block.is_step(item, row, column);
+#pragma GCC unroll 8
+  for (int tally = 0; tally <= kStep; ++tally) {
+    const double value = tally_of_edge(tally, change, normalize.inverse != 0, is_step);
+    earlier[tally] += value;
+    if (is_net(tally)) later[tally] -= value;
+  }
+  for_features(features, block.depth, [&](int64_t i) {
+    const double unit = normalize(features[i]);
+    earlier[kTallies + i] += unit;
+    later[kTallies + i] -= unit;
+  });
+}
+
+template <class T>
+Schedule schedule_strips(const Context& context, const PairBlock<T>& block) {
+  return {context, block.batch, larger<int64_t>(1, ceil_div(block.rows, kStrip)),
+          block.rows * block.columns * (kEdgeWork + block.depth / kLanes<T>)};
+}
+
+// Calls body(row, column) over this member's strips. They are dealt out in turn, because earlier
+// rows have more edges.
+template <class T, class Body>
+RV_KERNEL_INLINE void for_pairs(const PairBlock<T>& block, Team team, Body body) {
+  for (int64_t top = team.rank * kStrip; top < block.rows; top += team.size * kStrip) {
+    const int64_t bottom = smaller(top + kStrip, block.rows);
+    for (int64_t column = 0; column < block.columns; ++column) {
+      for (int64_t row = top; row < bottom; ++row) body(row, column);
+    }
+  }
+}
+
+template <class T>
+void cut_sums(Context& context, const CutSums<T>& op) {
+  const PairBlock<T>& block = op.block;
+  const int64_t size = block.frames * block.width();
+  schedule_strips(context, block).run(context, [&](Team team, Arena& shared, Arena& own) {
+    // Any row may touch any column, so each member but the first adds into a copy of the sums.
+    double** copies = shared.take<double*>(context.threads);
+    double* copy = own.take<double>(context.threads > 1 ? size : 0);
+    return [&, team, copies, copy](int64_t item) {
+      double* total = op.sums + item * size;
+      double* sums = copies[team.rank] = team.rank == 0 ? total : copy;
+      std::memset(sums, 0, size * sizeof(double));
+      for_pairs(block, team, [&](int64_t row, int64_t column) {
+        if (block.is_edge(item, row, column)) add_edge(op, item, row, column, sums);
+      });
+      team.sync();
+      const Range part = team.share(size);
+      for (int member = 1; member < team.size; ++member) {
+        const double* other = copies[member];
+        for (int64_t i = part.begin; i < part.end; ++i) total[i] += other[i];
+      }
+      team.sync();
+    };
+  });
+}
+
+template <class T>
+RV_KERNEL_FUNCTION void write_pair_gradients(const CutSumsBackward<T>& op, int64_t item,
+                                             int64_t row, int64_t column) {
+  const PairBlock<T>& block = op.block;
+  const int64_t pair = block.pair(item, row, column), depth = block.depth;
+  const T* features = block.features + pair * depth;
+  T* gradient = op.features_gradient + pair * depth;
+  const double* earlier = op.sums_gradient + (item * block.frames + row) * block.width();
+  const double* later = earlier + (block.frame_of(column) - row) * block.width();
+  const bool is_edge = block.is_edge(item, row, column);
+  op.change_gradient[pair] =
+      is_edge ? T(change_gradient(earlier, later, block.is_step(item, row, column))) : 0;
+  if (depth == 0) return;
+  const Normalizer<T> normalize = is_edge ? normalizer_of(features, depth) : Normalizer<T>{1, 0};
+  if (normalize.inverse == 0) {
+    std::memset(gradient, 0, depth * sizeof(T));
+    return;
+  }
+  for_features(features, depth,
+               [&](int64_t i) { gradient[i] = T(earlier[kTallies + i] - later[kTallies + i]); });
+  // Only the part across the unit vector turns it.
+  const auto unit = [&](int64_t i, int count) { return normalize(load(features + i, count)); };
+  const T along = sum_over<T>(
+      depth, [&](int64_t i, int count) { return unit(i, count) * load(gradient + i, count); });
+  for_vectors<T>(depth, [&](int64_t i, int count) {
+    store(gradient + i, normalize(load(gradient + i, count) - along * unit(i, count)), count);
+  });
+}
+
+template <class T>
+void cut_sums_backward(Context& context, const CutSumsBackward<T>& op) {
+  schedule_strips(context, op.block).run(context, [&](Team team, Arena&, Arena&) {
+    return [&, team](int64_t item) {
+      for_pairs(op.block, team,
+                [&](int64_t row, int64_t column) { write_pair_gradients(op, item, row, column); });
+    };
+  });
+}
+
+// Calls body(item, crossing) with room for a running sum of unit features, set to zero.
+template <class Body>
+void for_streams(Context& context, const FrameSums& sums, Body body) {
+  const int64_t depth = sums.width - kTallies;
+  const Schedule schedule(context, sums.batch, 1, sums.frames * sums.width / kLanes<double>);
+  schedule.run(context, [&](Team, Arena&, Arena& own) {
+    return [&, crossing = own.take<double>(sums.width)](int64_t item) {
+      std::memset(crossing, 0, depth * sizeof(double));
+      body(item, crossing);
+    };
+  });
+}
+
+// Moves the cut past a frame, and returns the squared norm of the new sum.
+RV_KERNEL_FUNCTION double pass_frame(double* crossing, const double* frame, int64_t depth) {
+  return sum_over<double>(depth, [&](int64_t i, int count) {
+    const Vec<double> sum = load(crossing + i, count) + load(frame + kTallies + i, count);
+    store(crossing + i, sum, count);
+    return sum * sum;
+  });
+}
+
+template <class T>
+void cut_tables(Context& context, const CutTables<T>& op) {
+  for_streams(context, op.sums, [&](int64_t item, double* crossing) {
+    write_tables(op, item, [&](int64_t k) {
+      return pass_frame(crossing, op.sums.of(item, k), op.sums.width - kTallies);
+    });
+  });
+}
+
+template <class T>
+void cut_tables_backward(Context& context, const CutTablesBackward<T>& op) {
+  const FrameSums& sums = op.sums;
+  const int64_t depth = sums.width - kTallies, cuts = sums.frames - 1;
+  for_streams(context, sums, [&](int64_t item, double* crossing) {
+    write_tally_gradients(op, item);
+    const auto gradient = [&](int64_t frame) {
+      return op.sums_gradient + sums.offset(item, frame) + kTallies;
+    };
+    double edges = 0;
+    for (int64_t k = 0; k < cuts; ++k) {
+      edges += sums.of(item, k)[kNetEdges];
+      pass_frame(crossing, sums.of(item, k), depth);
+      const double weight = consistency_weight(op, item, k, edges);
+      double* by_crossing = gradient(k);
+      for (int64_t i = 0; i < depth; ++i) by_crossing[i] = weight * crossing[i];
+    }
+    // A frame's sums enter every cut from its own on.
+    std::memset(gradient(cuts), 0, depth * sizeof(double));
+    for (int64_t k = cuts - 1; k >= 0; --k) {
+      double *own = gradient(k), *next = gradient(k + 1);
+      for (int64_t i = 0; i < depth; ++i) own[i] += next[i];
+    }
+  });
+}
+
+}  // namespace
+
+RV_DEFINE_KERNEL(CutSums, cut_sums)
+RV_DEFINE_KERNEL(CutSumsBackward, cut_sums_backward)
+RV_DEFINE_KERNEL(CutTables, cut_tables)
+RV_DEFINE_KERNEL(CutTablesBackward, cut_tables_backward)
+
+}  // namespace rv::RV_TARGET
