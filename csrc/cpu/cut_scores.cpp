@@ -11,25 +11,29 @@ constexpr int64_t kStrip = 4;
 // What an edge costs besides its features, in vector operations.
 constexpr int64_t kEdgeWork = 16;
 
-// Sums body(offset, count) in stretches, so that rounding does not grow with the size.
-template <class T, class Body>
-RV_KERNEL_INLINE T sum_over(int64_t size, Body body) {
+// Sums term(read), where read(array) gives the next vector or, at the end, the next element: a
+// partial vector would stall each of these short sums. Stretches keep rounding from growing.
+template <class T, class Term>
+RV_KERNEL_INLINE T sum_over(int64_t size, Term term) {
   constexpr int64_t kStretch = 4096;
+  const int64_t whole = size - size % kLanes<T>;
   double sum = 0;
-  for (int64_t start = 0; start < size; start += kStretch) {
-    sum += lane_sum<T>(sum_vectors<T>(smaller(kStretch, size - start), [&](int64_t i, int count) {
-      return body(start + i, count);
+  for (int64_t start = 0; start < whole; start += kStretch) {
+    sum += lane_sum<T>(sum_vectors<T>(smaller(kStretch, whole - start), [&](int64_t i, int) {
+      return term([&](const T* array) { return load(array + start + i); });
     }));
   }
-  return T(sum);
+  T rest = 0;
+  for (int64_t i = whole; i < size; ++i) rest += term([&](const T* array) { return array[i]; });
+  return T(sum + rest);
 }
 
 template <class T>
 RV_KERNEL_FUNCTION Normalizer<T> normalizer_of(const T* features, int64_t depth) {
   return find_normalizer<T>([&](T prescale) {
-    return sum_over<T>(depth, [&](int64_t i, int count) {
-      const Vec<T> v = load(features + i, count) * prescale;
-      return v * v;
+    return sum_over<T>(depth, [&](auto read) {
+      const auto value = read(features) * prescale;
+      return value * value;
     });
   });
 }
@@ -137,11 +141,10 @@ RV_KERNEL_FUNCTION void write_pair_gradients(const CutSumsBackward<T>& op, int64
   for_features(features, depth,
                [&](int64_t i) { gradient[i] = T(earlier[kTallies + i] - later[kTallies + i]); });
   // Only the part across the unit vector turns it.
-  const auto unit = [&](int64_t i, int count) { return normalize(load(features + i, count)); };
-  const T along = sum_over<T>(
-      depth, [&](int64_t i, int count) { return unit(i, count) * load(gradient + i, count); });
-  for_vectors<T>(depth, [&](int64_t i, int count) {
-    store(gradient + i, normalize(load(gradient + i, count) - along * unit(i, count)), count);
+  const T along =
+      sum_over<T>(depth, [&](auto read) { return normalize(read(features)) * read(gradient); });
+  for_features(features, depth, [&](int64_t i) {
+    gradient[i] = normalize(gradient[i] - along * normalize(features[i]));
   });
 }
 
@@ -168,20 +171,22 @@ void for_streams(Context& context, const FrameSums& sums, Body body) {
   });
 }
 
-// Moves the cut past a frame, and returns the squared norm of the new sum.
-RV_KERNEL_FUNCTION double pass_frame(double* crossing, const double* frame, int64_t depth) {
-  return sum_over<double>(depth, [&](int64_t i, int count) {
-    const Vec<double> sum = load(crossing + i, count) + load(frame + kTallies + i, count);
-    store(crossing + i, sum, count);
-    return sum * sum;
-  });
+// Moves the cut past a frame.
+void pass_frame(double* crossing, const FrameSums& sums, int64_t item, int64_t frame) {
+  const double* units = sums.of(item, frame) + kTallies;
+  for (int64_t i = 0; i < sums.width - kTallies; ++i) crossing[i] += units[i];
+}
+
+RV_KERNEL_FUNCTION double squared_norm(const double* vector, int64_t size) {
+  return sum_over<double>(size, [&](auto read) { return read(vector) * read(vector); });
 }
 
 template <class T>
 void cut_tables(Context& context, const CutTables<T>& op) {
   for_streams(context, op.sums, [&](int64_t item, double* crossing) {
     write_tables(op, item, [&](int64_t k) {
-      return pass_frame(crossing, op.sums.of(item, k), op.sums.width - kTallies);
+      pass_frame(crossing, op.sums, item, k);
+      return squared_norm(crossing, op.sums.width - kTallies);
     });
   });
 }
@@ -198,7 +203,7 @@ void cut_tables_backward(Context& context, const CutTablesBackward<T>& op) {
     double edges = 0;
     for (int64_t k = 0; k < cuts; ++k) {
       edges += sums.of(item, k)[kNetEdges];
-      pass_frame(crossing, sums.of(item, k), depth);
+      pass_frame(crossing, sums, item, k);
       const double weight = consistency_weight(op, item, k, edges);
       double* by_crossing = gradient(k);
       for (int64_t i = 0; i < depth; ++i) by_crossing[i] = weight * crossing[i];

@@ -23,6 +23,7 @@ __device__ __forceinline__ T warp_sum_over(int64_t size, Term term) {
   for (int64_t start = 0; start < size; start += kStretch) {
     const int count = int(smaller(kStretch, size - start));
     T sum = 0;
+#pragma unroll 8
     for (int i = lane(); i < count; i += kWarp) sum += term(start + i);
     total += sum;
   }
@@ -52,6 +53,8 @@ __device__ __forceinline__ void for_grid_tasks(int64_t tasks, Body body) {
 Grid plan_threads(Context& context, int64_t threads) {
   return plan_grid(context, ceil_div(threads, kMaxThreads), threads);
 }
+
+constexpr int kMostRows = 16, kFewestRows = 4;
 
 // A block sums a tile of pairs by rows and by columns; a second launch adds the tiles up.
 struct Tiling {
@@ -88,6 +91,39 @@ struct TileMemory {
       : row_sums(arena.take<double>(rows * width)), edges(arena.take<Edge<T>>(rows)) {}
 };
 
+// Adds the measured edges, whose features start at `features`, to the row sums and to each other.
+template <class T>
+__device__ __forceinline__ void add_column(const TileMemory<T>& memory, int rows,
+                                           const PairBlock<T>& block, const T* features,
+                                           double* column_sums) {
+  const auto add = [&](int64_t i, auto value_of) {
+    double sum = 0;
+#pragma unroll
+    for (int r = 0; r < kMostRows; ++r) {
+      if (r >= rows || !memory.edges[r].exists) continue;
+      const double value = value_of(memory.edges[r], r);
+      memory.row_sums[r * block.width() + i] += value;
+      sum += value;
+    }
+    column_sums[i] = sum;
+  };
+  for_threads(int{kTallies}, [&](int tally) {
+    add(tally, [&](const Edge<T>& edge, int) {
+      return tally_of_edge(tally, edge.change, edge.normalize.inverse != 0, edge.is_step);
+    });
+  });
+  for_threads(block.depth, [&](int64_t i) {
+    // All the loads start before the first store, which might alias them.
+    T values[kMostRows];
+#pragma unroll
+    for (int r = 0; r < kMostRows; ++r) {
+      const bool exists = r < rows && memory.edges[r].exists;
+      values[r] = exists ? features[r * block.columns * block.depth + i] : 0;
+    }
+    add(kTallies + i, [&](const Edge<T>& edge, int r) { return edge.normalize(values[r]); });
+  });
+}
+
 // Column by column: a warp measures each edge, then a thread adds up each feature while the
 // edges are still in cache. So the features come from memory once.
 template <class T>
@@ -105,10 +141,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     const int rows = int(smaller<int64_t>(tiling.rows, block.rows - top));
     const int columns = int(smaller<int64_t>(tiling.columns, block.columns - left));
     double* partials = tiling.sums_of(tile, width);
-    // A thread keeps to the same elements of the row sums throughout, so they need no barrier.
-    for_threads(width, [&](int64_t i) {
-      for (int r = 0; r < rows; ++r) memory.row_sums[r * width + i] = 0;
-    });
+    for_threads(rows * width, [&](int64_t i) { memory.row_sums[i] = 0; });
     for (int c = 0; c < columns; ++c) {
       const int64_t column = left + c;
       for (int r = threadIdx.x / kWarp; r < rows; r += blockDim.x / kWarp) {
@@ -121,26 +154,11 @@ __global__ void __launch_bounds__(kMaxThreads)
         if (lane() == 0) memory.edges[r] = edge;
       }
       __syncthreads();
-      const T* features = block.features + block.pair(item, top, column) * depth;
-      for_threads(width, [&](int64_t i) {
-        double column_sum = 0;
-        for (int r = 0; r < rows; ++r) {
-          const Edge<T>& edge = memory.edges[r];
-          if (!edge.exists) continue;
-          const double value =
-              i < kTallies
-                  ? tally_of_edge(int(i), edge.change, edge.normalize.inverse != 0, edge.is_step)
-                  : edge.normalize(features[r * block.columns * depth + i - kTallies]);
-          memory.row_sums[r * width + i] += value;
-          column_sum += value;
-        }
-        partials[(tiling.rows + c) * width + i] = column_sum;
-      });
+      add_column(memory, rows, block, block.features + block.pair(item, top, column) * depth,
+                 partials + (tiling.rows + c) * width);
       __syncthreads();
     }
-    for_threads(width, [&](int64_t i) {
-      for (int r = 0; r < rows; ++r) partials[r * width + i] = memory.row_sums[r * width + i];
-    });
+    for_threads(rows * width, [&](int64_t i) { partials[i] = memory.row_sums[i]; });
   });
 }
 
@@ -183,12 +201,12 @@ Tiling plan_tiles(const Context& context, const PairBlock<T>& block) {
       smaller(72 * 1024,
               device_attribute(context, cudaDevAttrMaxSharedMemoryPerBlockOptin) - kReductionBytes);
   const int64_t enough = 4 * device_attribute(context, cudaDevAttrMultiProcessorCount);
-  for (int rows = 16;; rows /= 2) {
+  for (int rows = kMostRows;; rows /= 2) {
     const int columns = 2 * rows;
     const Tiling tiling{rows, columns, ceil_div(block.rows, rows), ceil_div(block.columns, columns),
                         nullptr};
     const bool fits = tile_bytes<T>(rows, block.width()) <= room;
-    if (rows == 4 || (fits && block.batch * tiling.per_item() >= enough)) return tiling;
+    if (rows == kFewestRows || (fits && block.batch * tiling.per_item() >= enough)) return tiling;
   }
 }
 
@@ -216,8 +234,8 @@ __global__ void __launch_bounds__(kMaxThreads) write_pair_gradients(CutSumsBackw
   for_grid_tasks<kWarp>(block.batch * block.rows * block.columns, [&](int64_t pair) {
     const int64_t line = pair / block.columns, column = pair % block.columns;
     const int64_t item = line / block.rows, row = line % block.rows;
-    const T* features = block.features + pair * depth;
-    T* gradient = op.features_gradient + pair * depth;
+    const T* __restrict__ features = block.features + pair * depth;
+    T* __restrict__ gradient = op.features_gradient + pair * depth;
     const double* earlier = op.sums_gradient + (item * block.frames + row) * block.width();
     const double* later = earlier + (block.frame_of(column) - row) * block.width();
     const bool is_edge = block.is_edge(item, row, column);

@@ -6,6 +6,7 @@ blocks of pairs, and `cut_tables` turns those into scores. See csrc/ops/cut_scor
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from numbers import Integral
 from typing import NamedTuple
 
 import torch
@@ -126,7 +127,7 @@ def _unpack(block: object) -> tuple[Tensor, Tensor]:
 
 
 def _check_count(name: str, value: int, least: int) -> None:
-    if not isinstance(value, int):
+    if not isinstance(value, Integral):
         raise TypeError(f"{name}: expected an integer, got {type(value).__name__}")
     if value < least:
         raise ValueError(f"{name}: expected at least {least}, got {value}")
