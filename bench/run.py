@@ -6,11 +6,12 @@ from pathlib import Path
 
 import torch
 
+import cut_scores
 import mri
 from harness import measure
 from resolvent.cli.info import installation
 
-SUITES = {"mri": mri.comparisons}
+SUITES = {"mri": mri.comparisons, "cut_scores": cut_scores.comparisons}
 
 
 def main() -> None:

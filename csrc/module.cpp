@@ -1,6 +1,7 @@
 // The one translation unit that sees Python. A binding checks its tensors, then runs one kernel;
 // Python allocates the outputs.
 #include "bindings/cg.h"
+#include "bindings/cut_scores.h"
 #include "bindings/sense.h"
 
 #ifndef RV_CUDA_ARCHITECTURES
@@ -34,5 +35,6 @@ PYBIND11_MODULE(RV_MODULE, m) {
   m.def("use_instruction_set", &use_instruction_set);
 
   bind_cg(m);
+  bind_cut_scores(m);
   bind_sense(m);
 }

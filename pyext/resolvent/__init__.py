@@ -1,6 +1,7 @@
 """Fast native PyTorch ops for learned inverse problems in imaging."""
 
 from resolvent import mri, ops, reference
+from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
 from resolvent.operators import MRI, Identity, LinearOperator
 from resolvent.solvers import data_consistency, solve
@@ -10,6 +11,7 @@ __version__ = "0.1.0"
 __all__ = [
     "MRI",
     "ConvergenceWarning",
+    "CutScores",
     "Identity",
     "LinearOperator",
     "Solution",
