@@ -86,7 +86,7 @@ def test_unknown_pixels_are_ignored(kind):
     assert estimate_noise(x, mask).item() == pytest.approx(5, rel=0.12)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(1, 6))  # not the seed of the noise
 def test_a_few_lucky_pixels_do_not_decide(seed):
     mask = torch.rand(200, 200, generator=torch.Generator().manual_seed(seed)) < 0.1
     assert estimate_noise(randn(1, 1, 200, 200), mask).item() == pytest.approx(1, rel=0.15)
