@@ -3,7 +3,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resolvent.mri import phantom_scan
+from mri.simulation import complex_noise
+from resolvent.mri import equispaced_mask, phantom_scan
 from resolvent.mri.acquisition import Acquisition
 
 KSPACE = phantom_scan((64, 48), 4).kspace[0]
@@ -44,3 +45,10 @@ def test_noise_estimate_is_near_the_truth(noise_std, dead_coils):
     kspace = phantom_scan((96, 96), 8, noise_std).kspace[0]
     kspace = torch.cat([kspace, kspace.new_zeros(dead_coils, 96, 96)])
     assert Acquisition(kspace).noise_variance.item() ** 0.5 == pytest.approx(noise_std, rel=0.15)
+
+
+@pytest.mark.parametrize("line", [(slice(2, 4), slice(None)), (slice(None), 0)])
+def test_a_corrupted_line_in_an_empty_slice_is_not_the_centre(line):
+    noise = complex_noise(4, 64, 48) * equispaced_mask(48, 3)
+    noise[:, line[0], line[1]] *= 40
+    assert Acquisition(noise).center == (32, 24)

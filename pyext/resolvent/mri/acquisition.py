@@ -70,6 +70,12 @@ class Acquisition:
             return middle
 
         row, column = divmod(int(local.argmax()), width)
+        # A corrupted line is strong from end to end, and may be all that an empty slice holds.
+        rows = torch.arange(row - reach_y, row + reach_y + 1) % height
+        columns = torch.arange(column - reach_x, column + reach_x + 1) % width
+        bands = [(rows, slice(None))] * (reach_x > 0) + [(slice(None), columns)] * (reach_y > 0)
+        if any(local.max() <= 2 * magnitude[band][self.sampled[band]].mean() for band in bands):
+            return middle
         if abs(row - middle[0]) > 3 * height / 8 or abs(column - middle[1]) > 3 * width / 8:
             raise ValueError(
                 f"k-space is not centred: it peaks at {row, column}, not near {middle}. Apply "
