@@ -1,5 +1,6 @@
 import math
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
@@ -107,3 +108,14 @@ def test_gaussian_mask_refuses_three_axes_and_a_zero_width():
         gaussian_mask((8, 8, 8), 2)
     with pytest.raises(ValueError, match="std must be positive"):
         gaussian_mask(8, 2, std=0)
+
+
+@drawn_masks
+def test_numpy_integers_serve_as_width_and_seed(make):
+    assert torch.equal(make(np.int64(64), 4, seed=np.int64(3)), make(64, 4, seed=3))
+
+
+@pytest.mark.parametrize("width", [64.0, (64, 64)])
+def test_a_width_that_is_not_an_integer_is_refused(width):
+    with pytest.raises(TypeError, match=r"must be an integer, got \(?64"):
+        random_mask(width, 4)

@@ -37,3 +37,8 @@ def test_noise_has_the_stated_level_and_follows_the_seed():
 def test_bad_arguments_are_named(name, value):
     with pytest.raises(ValueError, match=name):
         phantom_scan(**{name: value})
+
+
+def test_one_number_is_not_a_size():
+    with pytest.raises(ValueError, match=r"two positive integers \(H, W\), got 64"):
+        phantom_scan(64)

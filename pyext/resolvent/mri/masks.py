@@ -1,7 +1,9 @@
 """Cartesian sampling masks: boolean tensors that broadcast against centred k-space."""
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Iterable, Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -54,7 +56,7 @@ def gaussian_mask(
     share of each axis; by default that of `random_mask`, and no more than a side of 24 in 2-D.
     Returns bool (W,) or (H, W), as `shape` says.
     """
-    sizes = (shape,) if isinstance(shape, int) else tuple(shape)
+    sizes = tuple(shape) if isinstance(shape, Iterable) else (shape,)
     if len(sizes) not in (1, 2):
         raise ValueError(f"shape must be (W,) or (H, W), got {sizes}")
     if not std > 0:
@@ -69,6 +71,9 @@ def _center_and_remaining(
     sizes: tuple[int, ...], acceleration: float, center_fraction: float | None
 ) -> tuple[Tensor, int]:
     """The mask of the centre alone, and how many more samples the acceleration allows."""
+    for size in sizes:
+        if not isinstance(size, Integral):
+            raise TypeError(f"a mask's size along an axis must be an integer, got {size!r}")
     if min(sizes) < 1:
         raise ValueError(f"a mask needs positive sizes, got {sizes}")
     if not acceleration >= 1:
@@ -100,7 +105,7 @@ def _center_and_remaining(
 
 def _draw(mask: Tensor, count: int, log_weight: Tensor, seed: int | None) -> Tensor:
     """Add `count` samples to `mask`, drawn without replacement in proportion to their weights."""
-    generator = None if seed is None else torch.Generator().manual_seed(seed)
+    generator = None if seed is None else torch.Generator().manual_seed(operator.index(seed))
     # The first arrivals of an exponential race; in logarithms, so that no weight underflows.
     arrival = torch.empty_like(log_weight).exponential_(generator=generator).log() - log_weight
     first = arrival.masked_fill(mask, math.inf).flatten().topk(count, largest=False).indices

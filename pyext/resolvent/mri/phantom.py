@@ -1,6 +1,8 @@
 """A simulated multi-coil head scan, for demonstrations and tests."""
 
 import math
+import operator
+from collections.abc import Sized
 from typing import NamedTuple
 
 import torch
@@ -41,7 +43,7 @@ def phantom_scan(
 
     The noise is complex Gaussian with E|n|² = noise_std², and `seed` affects nothing else.
     """
-    if len(size) != 2 or min(size) < 1:
+    if not isinstance(size, Sized) or len(size) != 2 or min(size) < 1:
         raise ValueError(f"size must be two positive integers (H, W), got {size}")
     if coils < 1:
         raise ValueError(f"coils must be at least 1, got {coils}")
@@ -53,7 +55,8 @@ def phantom_scan(
     image = _head(position, pixel=2 / min(size))[None, None]
     maps = _coil_ring(position, coils)[None]
     kspace = masked_fft(image, torch.ones_like(x), maps)
-    noise = torch.empty_like(kspace).normal_(generator=torch.Generator().manual_seed(seed))
+    generator = torch.Generator().manual_seed(operator.index(seed))
+    noise = torch.empty_like(kspace).normal_(generator=generator)
     return PhantomScan(image, maps, kspace + noise_std * noise)
 
 
