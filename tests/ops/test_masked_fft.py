@@ -180,3 +180,49 @@ def test_bad_arguments_name_expected_and_actual(module, change, error, message):
     inputs = {"x": torch.zeros(2, 1, 4, 6), "mask": torch.ones(6), "maps": torch.ones(1, 3, 4, 6)}
     with pytest.raises(error, match=message):
         module.masked_fft(**inputs | change)
+
+
+@pytest.mark.filterwarnings("ignore:Complex modules are a new feature")
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize(
+    ("cast", "dtype", "tolerance"),
+    [
+        (lambda model: model.to(torch.float32), torch.complex64, 0),
+        (lambda model: model.to(torch.float64), torch.complex128, 1e-6),
+        (lambda model: model.to(torch.complex128), torch.complex128, 1e-6),
+        (lambda model: model.double(), torch.complex128, 1e-6),
+        (lambda model: model.to(torch.bfloat16), torch.complex64, 1e-2),
+    ],
+)
+def test_casting_a_model_keeps_the_phase_of_its_maps(cast, dtype, tolerance, learned):
+    draw = Draw()
+    x, mask, maps = map(single, (draw.complex(1, 1, 4, 6), draw.weights(6), draw.maps(1, 2, 4, 6)))
+    model = torch.nn.Sequential(rv.MRI(mask, torch.nn.Parameter(maps) if learned else maps))
+    expected = model(x).detach()
+    result = cast(model)(x)
+    assert (result.dtype, result.requires_grad) == (dtype, learned)
+    assert_near(result, expected, tolerance)
+
+
+def test_batched_gradients_by_the_maps():
+    draw = Draw()
+    x, mask, maps = draw.complex(1, 1, 3, 4), draw.weights(4), draw.maps(1, 2, 3, 4)
+    weights = draw.complex(2, *x.shape)
+    maps.requires_grad_()
+    actual, expected = (
+        torch.autograd.grad(
+            module.masked_normal(x, mask, maps), maps, weights, is_grads_batched=True
+        )[0]
+        for module in (rv.ops, rv.reference)
+    )
+    assert_near(actual, expected, 1e-13)
+
+
+@pytest.mark.parametrize("shape", [(1, 5), (35, 1)])
+def test_one_stray_weight_in_any_row_ends_a_line_mask(backend, shape):
+    draw, rows = Draw(), torch.arange(35)
+    masks = draw.weights(*shape).expand(35, 1, 35, 5).clone()
+    masks[rows, 0, rows, rows % 5] = 3
+    x = draw.complex(35, 1, 35, 5)
+    result = rv.ops.masked_normal(backend(x), backend(masks))
+    assert_near(result, rv.reference.masked_normal(x, masks), 1e-13)
