@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from resolvent import reference
-from resolvent._checks import real_dtype
+from resolvent._checks import real_dtype, values_are_readable
 from resolvent._encoding import check_encoding
 from resolvent.ops import _native
 from resolvent.ops._native import dense
-from resolvent.ops._registry import Derivatives, define
+from resolvent.ops._registry import Derivatives, define, in_forward_mode
 
 
 def masked_fft(x: Tensor, mask: Tensor, maps: Tensor | None = None) -> Tensor:
@@ -109,8 +109,11 @@ def normal_gradients(call: Any, x: Tensor, v: Tensor, wanted: set[str]) -> dict[
     if "mask" in wanted:
         gradients["mask"] = 2 * masked_fft(v, mask, maps).conj() * _unmasked(x, maps)
     if "maps" in wanted:
-        first = masked_normal(maps * x, mask) * v.conj()
-        gradients["maps"] = first.addcmul(masked_normal(maps * v, mask), x.conj())
+        # These are as large as k-space, so work in place unless they are differentiated in turn.
+        plain = not (torch.is_grad_enabled() or in_forward_mode()) and values_are_readable(v)
+        mul, addcmul = (Tensor.mul_, Tensor.addcmul_) if plain else (Tensor.mul, Tensor.addcmul)
+        first = mul(masked_normal(maps * v, mask), x.conj())
+        gradients["maps"] = addcmul(first, masked_normal(maps * x, mask), v.conj())
     return gradients
 
 
