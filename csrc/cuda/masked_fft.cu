@@ -3,20 +3,26 @@
 namespace rv::cuda {
 namespace {
 
+// A block reads a few rows at once, so that their loads overlap, and stops once it has seen both
+// kinds of variation. The rows lie far apart, as a mask may be empty near its edges.
 template <class T>
 __global__ void find_layouts(Encoding<T> e, int64_t masks, int* labels) {
+  constexpr int kRowsAtOnce = 16;
+  const int spacing = int(ceil_div(e.height, kRowsAtOnce));
   for_block_tasks(masks, [&](int64_t item) {
     const T* mask = e.mask_of(item, 0);
     int along_rows = 0, along_columns = 0;
-    for_threads(e.width, [&](int k) {
-      for (int row = 0; row < e.height && !(along_rows && along_columns); ++row) {
-        const T* values = mask + row * e.mask_row;
-        along_rows |= values[k] != values[0];
-        along_columns |= values[k] != mask[k];
-      }
-    });
-    along_rows = __syncthreads_or(along_rows);
-    along_columns = __syncthreads_or(along_columns);
+    for (int first = 0; first < spacing && !(along_rows && along_columns); ++first) {
+      for_threads(e.width, [&](int k) {
+        unroll<kRowsAtOnce>([&](auto i) {
+          const T* values = mask + smaller(first + i.value * spacing, e.height - 1) * e.mask_row;
+          along_rows |= values[k] != values[0];
+          along_columns |= values[k] != mask[k];
+        });
+      });
+      along_rows = __syncthreads_or(along_rows);
+      along_columns = __syncthreads_or(along_columns);
+    }
     if (threadIdx.x == 0) labels[item] = int(layout_of(along_rows, along_columns));
   });
 }
