@@ -47,7 +47,7 @@ def per_item(name: str, weight: float | Tensor, data: Tensor, dtype: torch.dtype
     """A weight that is not negative, as one value for each batch item of `data`."""
     batch, dtype = data.shape[0], real_dtype(dtype)
     if isinstance(weight, Real):
-        if not 0 <= float(weight) < float("inf"):
+        if not 0 <= float(weight) <= torch.finfo(dtype).max:
             raise ValueError(f"{name}: expected a finite number that is not negative, got {weight}")
         return torch.full((batch,), float(weight), dtype=dtype, device=data.device)
     check_tensor(name, weight)

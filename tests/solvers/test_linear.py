@@ -255,6 +255,7 @@ def test_tensors_changed_in_place_take_effect(backend):
     ("change", "error", "message"),
     [
         ({"lam": -1.0}, ValueError, "lam: expected a finite number that is not negative, got -1"),
+        ({"lam": 1e39}, ValueError, "lam: expected a finite number"),
         ({"lam": float("nan")}, ValueError, "lam: expected a finite number"),
         ({"lam": torch.tensor([1.0, -1.0])}, ValueError, "lam: expected values that are not neg"),
         (
