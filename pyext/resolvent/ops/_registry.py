@@ -22,20 +22,23 @@ _library = torch.library.Library("resolvent", "FRAGMENT")
 
 @dataclass(frozen=True)
 class Derivatives:
-    """The derivatives of an op's first output; any others are status.
+    """The derivatives of an op's first `outputs` outputs; any others are status.
 
-    `call` has the op's arguments by name, and that output as `output`. Rules are made of
-    differentiable ops, which gives every higher order.
+    `call` has the op's arguments by name, the shapes of its tensors by name in `shapes`, and the
+    first output as `output`. Rules are made of differentiable ops, which gives every higher order.
     """
 
-    vjp: Callable[[Any, Tensor, set[str]], Mapping[str, Tensor]]
+    vjp: Callable[[Any, Any, set[str]], Mapping[str, Tensor]]
     """(call, gradient, wanted names) -> gradients by name, before broadcasting is undone."""
 
-    jvp: Callable[[Any, Mapping[str, Tensor]], Tensor]
+    jvp: Callable[[Any, Mapping[str, Tensor]], Any]
     """(call, the tangents that exist, by name) -> tangent."""
 
     reads: Callable[[set[str]], set[str]]
     """The tensors that `vjp` reads to give the wanted gradients. Only those are kept alive."""
+
+    outputs: int = 1
+    """Above 1, `vjp` takes a tuple of gradients, none missing, and `jvp` returns a tuple."""
 
 
 def in_forward_mode() -> bool:
@@ -55,13 +58,15 @@ def define(
     reference: Callable[..., Any] | None = None,
     derivatives: Derivatives | None = None,
     mutates: Sequence[str] = (),
+    schema: str | None = None,
 ) -> Callable[..., Any]:
     """Defines an op with the signature of `kernel`, which serves the CPU and CUDA.
 
     Other devices run `reference`. The result takes every argument, by position, and raises
-    TypeError, not the dispatcher's RuntimeError, for one that should be a tensor.
+    TypeError, not the dispatcher's RuntimeError, for one that should be a tensor. `schema` is
+    for what annotations cannot say, such as `SymInt[2]`.
     """
-    schema = torch.library.infer_schema(kernel, mutates_args=mutates)
+    schema = schema or torch.library.infer_schema(kernel, mutates_args=mutates)
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, kernel, "CPU")
     _library.impl(name, kernel, "CUDA")
@@ -125,16 +130,18 @@ def _functions(
     derivatives: Derivatives,
 ) -> tuple[Any, Any]:
     """The Function in both styles: torch.func needs `setup_context`, which is slower to call."""
+    several = derivatives.outputs > 1
 
     def wanted(ctx: Any) -> set[str]:
         return {key for key, need in zip(names, ctx.needs_input_grad, strict=True) if need}
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        value, *status = output if isinstance(output, tuple) else (output,)
+        outputs = output if isinstance(output, tuple) else (output,)
+        status = outputs[derivatives.outputs :]
         ctx.mark_non_differentiable(*status)
-        ctx.set_materialize_grads(False)
+        ctx.set_materialize_grads(several)
         ctx.status_count = len(status)
-        arguments = dict(zip(names, inputs, strict=True), output=value)
+        arguments = dict(zip(names, inputs, strict=True), output=outputs[0])
         tensors = {key: value for key, value in arguments.items() if isinstance(value, Tensor)}
         ctx.constants = {key: value for key, value in arguments.items() if key not in tensors}
         ctx.forms = {key: (tensor.shape, tensor.dtype) for key, tensor in tensors.items()}
@@ -146,9 +153,11 @@ def _functions(
 
     def restore(ctx: Any) -> SimpleNamespace:
         saved = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
-        return SimpleNamespace(**ctx.constants, **saved)
+        shapes = {key: shape for key, (shape, _) in ctx.forms.items()}
+        return SimpleNamespace(**ctx.constants, **saved, shapes=shapes)
 
-    def backward(ctx: Any, gradient: Tensor | None, *_: Any) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        gradient = gradients[: derivatives.outputs] if several else gradients[0]
         found = {} if gradient is None else derivatives.vjp(restore(ctx), gradient, wanted(ctx))
         return tuple(
             _shaped(found[key], *ctx.forms[key]) if key in found else None for key in names
@@ -163,13 +172,14 @@ def _functions(
             )
         given = {key: t for key, t in zip(names, tangents, strict=True) if t is not None}
         tangent = derivatives.jvp(restore(ctx), given)
-        return (tangent, *[None] * ctx.status_count) if ctx.status_count else tangent
+        found = (*(tangent if several else [tangent]), *[None] * ctx.status_count)
+        return found if len(found) > 1 else tangent
 
     def vmap(info: Any, axes: tuple[int | None, ...], *args: Any) -> tuple[Any, Any]:
         results = [
             op(
                 *(
-                    a if axis is None else a.select(axis, i)
+                    a.select(axis, i) if isinstance(axis, int) else a
                     for a, axis in zip(args, axes, strict=True)
                 )
             )
