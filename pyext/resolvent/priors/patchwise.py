@@ -1,0 +1,214 @@
+"""A network applied patch by patch (Gilton 2021, equation 2.12)."""
+
+from collections.abc import Callable, Iterable
+from itertools import chain, repeat
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from resolvent import ops
+from resolvent._checks import check_data, real_dtype, values_are_readable, working_dtype
+from resolvent._patch_grid import (
+    Axis,
+    Pair,
+    check_blend,
+    check_images,
+    check_stride,
+    pair,
+    patch_grid,
+)
+from resolvent.ops._registry import in_forward_mode
+
+# A 64-channel feature map of this many pixels takes 17 MB, or 268 MB. A GPU needs more to be busy.
+_CPU_PIXELS = 2**16
+_ACCELERATOR_PIXELS = 2**20
+
+
+class _Inputs(NamedTuple):
+    """Images, with the further arguments of the network that go with them."""
+
+    x: Tensor
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def is_per_item(self, value: object) -> bool:
+        return isinstance(value, Tensor) and value.ndim > 0 and len(value) == len(self.x)
+
+    def is_map(self, value: object) -> bool:
+        return isinstance(value, Tensor) and value.ndim == 4 and value.shape[2:] == self.x.shape[2:]
+
+    def with_images(self, x: Tensor, change: Callable[[Any], Any]) -> "_Inputs":
+        return _Inputs(
+            x, tuple(map(change, self.args)), {k: change(v) for k, v in self.kwargs.items()}
+        )
+
+    def narrow(self, dim: int, start: int, end: int) -> "_Inputs":
+        follows = self.is_per_item if dim == 0 else self.is_map
+
+        def narrow(value: Any) -> Any:
+            return value.narrow(dim, start, end - start) if follows(value) else value
+
+        return self.with_images(narrow(self.x), narrow)
+
+
+class Patchwise(nn.Module):
+    """R(x) = P⁻¹(net(Pᵢx − mean Pᵢx) + mean Pᵢx), where Pᵢ cuts patch i and P⁻¹ blends them.
+
+    `net` maps patches (N, C, h, w) to patches, and gets at most `max_patches` at a time; the
+    default is 65,536 pixels' worth on a CPU and 16 times that elsewhere. The bound also holds
+    with gradients on: when one pass is not enough, the backward pass recomputes each in turn.
+
+    For seamless tiles of a network trained on whole images, use large patches with
+    `center=False, blend="tapered"`. Patches shrink to fit an image that is smaller.
+    """
+
+    def __init__(
+        self,
+        net: Callable[..., Tensor],
+        size: Pair = 8,
+        stride: Pair = 4,
+        *,
+        center: bool = True,
+        blend: str = "uniform",
+        max_patches: int | None = None,
+    ) -> None:
+        super().__init__()
+        if not callable(net):
+            raise TypeError(f"net: expected a module or a function, got {type(net).__name__}")
+        if max_patches is not None and max_patches < 1:
+            raise ValueError(f"max_patches: expected at least 1, got {max_patches}")
+        self.size, self.stride = pair("size", size), pair("stride", stride)
+        check_stride(self.size, self.stride)
+        check_blend(blend, ("uniform", "tapered"))
+        self.net, self.center, self.blend, self.max_patches = net, center, blend, max_patches
+
+    def extra_repr(self) -> str:
+        names = ("size", "stride", "center", "blend", "max_patches")
+        return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """Further arguments, such as a noise level, go to `net`.
+
+        A tensor with a row for each batch item is repeated for that item's patches, and a map
+        (B or 1, ·, H, W) is cut into patches too.
+        """
+        check_images(x)
+        return self._in_parts(_Inputs(x, args, kwargs), is_part=False)
+
+    def _grid(self, x: Tensor) -> tuple[Axis, Axis]:
+        size = min(self.size[0], x.shape[2]), min(self.size[1], x.shape[3])
+        stride = min(self.stride[0], size[0]), min(self.stride[1], size[1])
+        return patch_grid(x.shape[2:], size, stride)
+
+    def _in_parts(self, inputs: _Inputs, is_part: bool = True) -> Tensor:
+        """Halves the work until it is within the bound.
+
+        Autograd answers each slice with a gradient the size of what was sliced. Halving keeps
+        their total at a few images, where a loop over parts would cost an image a part.
+        """
+        x = inputs.x
+        rows, columns = self._grid(x)
+        pixels = _CPU_PIXELS if x.is_cpu else _ACCELERATOR_PIXELS
+        bound = self.max_patches or max(1, pixels // (rows.size * columns.size))
+        if len(x) * rows.patches * columns.patches <= bound:
+            if is_part and _can_recompute(x):
+                return _recomputed(self._at_once, self.net, inputs)
+            return self._at_once(inputs, self.net)
+        if len(x) > 1:
+            halves = (0, len(x) // 2), (len(x) // 2, len(x))
+            return torch.cat([self._in_parts(inputs.narrow(0, *half)) for half in halves])
+        if rows.patches >= columns.patches:
+            return self._in_halves(inputs, 2, rows)
+        return self._in_halves(inputs, 3, columns)
+
+    def _in_halves(self, inputs: _Inputs, dim: int, axis: Axis) -> Tensor:
+        """A run of patches is exactly the patches of the crop that it spans."""
+        half = axis.patches // 2
+        start, end = axis.start(half), axis.start(half - 1) + axis.size
+        first = self._in_parts(inputs.narrow(dim, 0, end))
+        second = self._in_parts(inputs.narrow(dim, start, axis.length))
+        before, fading = first.split([start, end - start], dim)
+        rising, after = second.split([end - start, axis.length - end], dim)
+        # Blending ones from the second half with zeros from the first gives the second's share.
+        marks = (torch.arange(axis.patches, device=first.device) >= half).to(
+            real_dtype(first.dtype)
+        )
+        marks = marks.view(1, -1, 1, 1, 1).expand(-1, -1, -1, -1, axis.size)
+        share = ops.combine_patches(marks, (1, axis.length), (1, axis.stride), None, self.blend)
+        share = share[..., start:end].transpose(3, dim)
+        return torch.cat([before, fading + share * (rising - fading), after], dim)
+
+    def _at_once(self, inputs: _Inputs, net: Callable[..., Tensor]) -> Tensor:
+        x = inputs.x
+        rows, columns = self._grid(x)
+        size, stride = (rows.size, columns.size), (rows.stride, columns.stride)
+        if self.center:
+            patches, means = ops.extract_centered_patches(x, size, stride)
+        else:
+            patches, means = ops.extract_patches(x, size, stride), None
+
+        def for_patches(value: Any) -> Any:
+            if inputs.is_map(value):
+                cut = ops.extract_patches(value.to(working_dtype(value)), size, stride)
+                return cut.to(value.dtype).expand(len(x), -1, -1, -1, -1).flatten(0, 1)
+            if inputs.is_per_item(value):
+                return value[:, None].expand(-1, patches.shape[1], *value.shape[1:]).flatten(0, 1)
+            return value
+
+        # The kernels widen half precision, which a network of that precision would refuse.
+        given, args, kwargs = inputs.with_images(patches.flatten(0, 1).to(x.dtype), for_patches)
+        result = net(given, *args, **kwargs)
+        self._check_result(result, given)
+        result = result.unflatten(0, patches.shape[:2])
+        return ops.combine_patches(result, x.shape[2:], stride, means, self.blend)
+
+    def _check_result(self, result: Tensor, given: Tensor) -> None:
+        check_data("the result of net", result, given.device)
+        channels = given.shape[1:2] if self.center else result.shape[1:2]
+        if result.shape != (expected := (len(given), *channels, *given.shape[2:])):
+            raise ValueError(
+                f"net: expected a result of shape {expected}, got {tuple(result.shape)}. It must "
+                "keep the patch size, and the channels too unless center=False"
+            )
+
+
+def _can_recompute(x: Tensor) -> bool:
+    """Checkpoints work in eager reverse mode only."""
+    return torch.is_grad_enabled() and values_are_readable(x) and not in_forward_mode()
+
+
+def _recomputed(
+    run: Callable[[_Inputs, Callable[..., Tensor]], Tensor],
+    net: Callable[..., Tensor],
+    inputs: _Inputs,
+) -> Tensor:
+    """run(inputs, net), which keeps no activations and runs again in the backward pass."""
+    nets = chain([net], repeat(_replay(net) if isinstance(net, nn.Module) else net))
+    count = len(inputs.args)
+
+    # Tensors go by position, so that the checkpoint notices if one is later changed in place.
+    def function(x: Tensor, *rest: Any) -> Tensor:
+        kwargs = dict(zip(inputs.kwargs, rest[count:], strict=True))
+        return run(_Inputs(x, rest[:count], kwargs), next(nets))
+
+    values = inputs.x, *inputs.args, *inputs.kwargs.values()
+    return checkpoint(function, *values, use_reentrant=False)
+
+
+def _replay(net: nn.Module) -> Callable[..., Tensor]:
+    """A function that repeats the network's next call, and leaves its state alone.
+
+    In training, batch and spectral normalisation change their buffers with every call.
+    """
+    parameters = dict(net.named_parameters())
+
+    def copied(buffers: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
+        return {name: buffer.clone() if training else buffer for name, buffer in buffers}
+
+    training = any(module.training for module in net.modules())
+    buffers = copied(net.named_buffers())
+    return lambda *args, **kwargs: torch.func.functional_call(
+        net, parameters | copied(buffers.items()), args, kwargs
+    )
