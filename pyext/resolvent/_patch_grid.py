@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,7 +31,7 @@ class Axis(NamedTuple):
 
 
 def pair(name: str, value: Pair) -> tuple[int, int]:
-    both = tuple(value) if isinstance(value, Sequence) else (value, value)
+    both: Any = value if isinstance(value, (list, tuple)) else (value, value)
     if len(both) != 2 or not (isinstance(both[0], _INTEGERS) and isinstance(both[1], _INTEGERS)):
         raise TypeError(f"{name}: expected an integer or a pair of integers, got {value!r}")
     if both[0] < 1 or both[1] < 1:

@@ -64,7 +64,7 @@ def define(
 
     Other devices run `reference`. The result takes every argument, by position, and raises
     TypeError, not the dispatcher's RuntimeError, for one that should be a tensor. `schema` is
-    for what annotations cannot say, such as `SymInt[2]`.
+    for what annotations cannot say, such as `int[2]`, which also takes one number.
     """
     schema = schema or torch.library.infer_schema(kernel, mutates_args=mutates)
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))

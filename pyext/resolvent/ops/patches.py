@@ -146,8 +146,8 @@ def _no_tensors(wanted: set[str]) -> set[str]:
     return set()
 
 
-_CUT = "Tensor x, SymInt[2] size, SymInt[2] stride"
-_PASTE = "Tensor patches, SymInt[2] shape, SymInt[2] stride"
+_CUT = "Tensor x, int[2] size, int[2] stride"
+_PASTE = "Tensor patches, SymInt[2] shape, int[2] stride"
 
 _extract: Callable[..., Tensor] = define(
     "extract_patches",
