@@ -24,7 +24,8 @@ class PatchRow {
   using Piece = typename PieceOf<T, kWidth>::type;
 
   PatchRow(int width, int parts) : width_(width), parts_(parts) {
-    for (int lane = 0; lane < kWidth; ++lane) unseen_[lane] = lane >= kWidth - width % kWidth;
+    for (int lane = 0; lane < kWidth; ++lane)
+      unseen_[lane] = kWidth - 1 - lane <= (width - 1) % kWidth;
   }
 
   RV_INLINE int width() const { return kSingle ? kWidth : width_; }
@@ -37,14 +38,21 @@ class PatchRow {
 
   static RV_INLINE void store(T* target, Piece piece) { std::memcpy(target, &piece, sizeof piece); }
 
-  // Calls body(offset, once) for each piece. once(piece) zeroes the lanes that came before.
-  template <class Body>
-  RV_INLINE void for_pieces(Body body) const {
-    int offset = 0;
-    for (; offset + kWidth <= width(); offset += kWidth) body(offset, [](Piece p) { return p; });
-    if (offset < width()) {
-      body(width() - kWidth, [&](Piece piece) { return unseen_ != 0 ? piece : Piece{}; });
-    }
+  // Fills a row with value(offset).
+  template <class Value>
+  RV_INLINE void fill(T* target, Value value) const {
+    const int last = for_leading_pieces([&](int i) { store(target + i, value(i)); });
+    store(target + last, value(last));
+  }
+
+  // Adds term(offset) to a row. The last piece is read first: a load that overlaps the store just
+  // before it would stall.
+  template <class Term>
+  RV_INLINE void add_to(T* target, Term term) const {
+    const int last = width() - kWidth;
+    const Piece end = load(target + last) + term(last);
+    for_leading_pieces([&](int i) { store(target + i, load(target + i) + term(i)); });
+    store(target + last, end);
   }
 
   // The sum of value(row, offset) over a plane, in every element of a piece. Summing each row
@@ -58,8 +66,9 @@ class PatchRow {
         total += value(row, 0);
       } else {
         Piece partial{};
-        for_pieces([&](int offset, auto once) { partial += once(value(row, offset)); });
-        total += partial;
+        const int last = for_leading_pieces([&](int i) { partial += value(row, i); });
+        const Piece end = value(row, last);
+        total += partial + (unseen_ != 0 ? end : Piece{});
       }
     }
     return add_across<kWidth / 2>(total);
@@ -82,7 +91,20 @@ class PatchRow {
 
  private:
   int width_, parts_;
-  Piece unseen_;
+  Piece unseen_;  // 1 in the lanes of the last piece that no other piece holds
+
+  // Calls body(offset) for each piece but the last, and returns the offset of that one. A piece
+  // narrower than a vector is over half of its row, so then there is no loop.
+  template <class Body>
+  RV_INLINE int for_leading_pieces(Body body) const {
+    const int last = width() - kWidth;
+    if constexpr (kWidth == kLanes<T>) {
+      for (int offset = 0; offset < last; offset += kWidth) body(offset);
+    } else if constexpr (!kSingle) {
+      body(0);
+    }
+    return last;
+  }
 
   template <int kDistance>
   RV_INLINE Piece add_across(Piece piece) const {

@@ -84,7 +84,7 @@ RV_KERNEL_FUNCTION void cut_range(const CutPatches<T> op, const Row row, const W
   const auto copy = [&](const T* source, T* target, auto change) {
 #pragma GCC unroll 2
     for (int r = 0; r < height; ++r, source += pitch, target += width) {
-      row.for_pieces([&](int i, auto) { Row::store(target + i, change(Row::load(source + i))); });
+      row.fill(target, [&](int i) { return change(Row::load(source + i)); });
     }
   };
 
@@ -129,25 +129,31 @@ RV_KERNEL_FUNCTION void add_patch_line(const PastePatches<T> op, const Row row,
   const int first = larger(0, int(owned.begin) - top), end = smaller(height, int(owned.end) - top);
   const T pixels = g.plane_pixels<T>();
   T* band = op.image + item * g.channels * g.channel_size() + (top + first) * pitch;
+  const int64_t first_patch = (item * g.rows.count + line) * g.columns.count;
 
-  const auto add_planes = [&](auto weigh) {
-    int64_t plane = (item * g.rows.count + line) * g.columns.count * g.channels;
-    for (int column = 0; column < g.columns.count; ++column) {
-      for (int64_t channel = 0; channel < g.channels; ++channel, ++plane) {
-        const T* source = op.patches + plane * height * width;
-        T* target = band + channel * g.channel_size() + g.columns.start(column) * g.parts;
-        Piece level = op.levels ? row.spread(op.levels + plane * g.parts) : Piece{};
-        if (g.centered) {
-          level -= row.sum(height, [&](int r, int i) { return Row::load(source + r * width + i); });
-          level /= pixels;
-        }
+  const auto add_plane = [&](int column, int64_t channel, auto weigh) {
+    const int64_t plane = (first_patch + column) * g.channels + channel;
+    const T* source = op.patches + plane * height * width;
+    T* target = band + channel * g.channel_size() + g.columns.start(column) * g.parts;
+    Piece level = op.levels ? row.spread(op.levels + plane * g.parts) : Piece{};
+    if (g.centered) {
+      level -= row.sum(height, [&](int r, int i) { return Row::load(source + r * width + i); });
+      level /= pixels;
+    }
 #pragma GCC unroll 2
-        for (int r = first; r < end; ++r, target += pitch) {
-          row.for_pieces([&](int i, auto once) {
-            const Piece term = weigh(Row::load(source + r * width + i) + level, r, i);
-            Row::store(target + i, Row::load(target + i) + once(term));
-          });
-        }
+    for (int r = first; r < end; ++r, target += pitch) {
+      row.add_to(target,
+                 [&](int i) { return weigh(Row::load(source + r * width + i) + level, r, i); });
+    }
+  };
+  // Rows a multiple of a kilobyte apart compete for a few sets of the first-level cache. Then a
+  // run of patches is added one channel at a time, so that fewer rows are in use at once.
+  const int run = pitch * sizeof(T) % 1024 == 0 ? 8 : 1;
+  const auto add_planes = [&](auto weigh) {
+    for (int begin = 0; begin < g.columns.count; begin += run) {
+      const int stop = smaller(begin + run, g.columns.count);
+      for (int64_t channel = 0; channel < g.channels; ++channel) {
+        for (int column = begin; column < stop; ++column) add_plane(column, channel, weigh);
       }
     }
   };
