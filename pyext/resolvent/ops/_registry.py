@@ -76,7 +76,7 @@ def define(
     op = getattr(torch.ops.resolvent, name).default
     signature = inspect.signature(kernel)
     if derivatives is not None:
-        _register_derivatives(name, op, signature, derivatives)
+        op = _register_derivatives(name, op, signature, derivatives)
     return _checking_types(op, signature)
 
 
@@ -99,7 +99,8 @@ def _checking_types(op: Callable[..., Any], signature: inspect.Signature) -> Cal
 
 def _register_derivatives(
     name: str, op: Callable[..., Any], signature: inspect.Signature, derivatives: Derivatives
-) -> None:
+) -> Callable[..., Any]:
+    """Returns a quicker way to call `op`."""
     names = list(signature.parameters)
     # The dispatcher leaves out trailing arguments that have their default value.
     defaults = tuple(parameter.default for parameter in signature.parameters.values())
@@ -111,7 +112,7 @@ def _register_derivatives(
     eager, transformed = _functions(name, op, below_autograd, names, derivatives)
 
     def at_autograd(*args: Any) -> Any:
-        if in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
+        if _is_differentiated(args):
             return eager.apply(*args, *defaults[len(args) :])
         return below_autograd(*args)
 
@@ -120,6 +121,24 @@ def _register_derivatives(
 
     _library.impl(name, at_autograd, "Autograd")
     _library.impl(name, at_transform, "FuncTorchDynamicLayerFrontMode")
+
+    # Each trip from the dispatcher to Python costs about as much as a small kernel. A plain call
+    # with nothing to differentiate can skip the one to `at_autograd`.
+    def call(*args: Any) -> Any:
+        if (
+            torch.compiler.is_compiling()
+            or torch._C._are_functorch_transforms_active()
+            or torch.overrides.has_torch_function(args)
+            or _is_differentiated(args)
+        ):
+            return op(*args)
+        return below_autograd(*args)
+
+    return call
+
+
+def _is_differentiated(args: tuple[Any, ...]) -> bool:
+    return in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
 
 
 def _functions(

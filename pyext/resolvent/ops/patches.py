@@ -48,7 +48,7 @@ def combine_patches(
 def _new_patches(x: Tensor, size: Sides, stride: Sides) -> Tensor:
     rows, columns, dtype = check_extraction(x, size, stride)
     count = rows.patches * columns.patches
-    return x.new_empty((x.shape[0], count, x.shape[1], rows.size, columns.size), dtype=dtype)
+    return x.new_empty(x.shape[0], count, x.shape[1], rows.size, columns.size, dtype=dtype)
 
 
 def _new_patches_and_levels(
