@@ -12,7 +12,7 @@ from resolvent._checks import check_data, working_dtype
 Pair = int | Sequence[int]
 """(height, width), or one number for both."""
 
-_INTEGERS: tuple[type, ...] = (int, torch.SymInt, Integral)
+_INTEGERS: Any = (int, torch.SymInt, Integral)
 
 
 class Axis(NamedTuple):
