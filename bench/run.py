@@ -8,10 +8,15 @@ import torch
 
 import cut_scores
 import mri
+import patches
 from harness import measure
 from resolvent.cli.info import installation
 
-SUITES = {"mri": mri.comparisons, "cut_scores": cut_scores.comparisons}
+SUITES = {
+    "mri": mri.comparisons,
+    "cut_scores": cut_scores.comparisons,
+    "patches": patches.comparisons,
+}
 
 
 def main() -> None:

@@ -2,6 +2,7 @@
 // Python allocates the outputs.
 #include "bindings/cg.h"
 #include "bindings/cut_scores.h"
+#include "bindings/patches.h"
 #include "bindings/sense.h"
 
 #ifndef RV_CUDA_ARCHITECTURES
@@ -36,5 +37,6 @@ PYBIND11_MODULE(RV_MODULE, m) {
 
   bind_cg(m);
   bind_cut_scores(m);
+  bind_patches(m);
   bind_sense(m);
 }

@@ -8,6 +8,7 @@ from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
 from resolvent.noise import estimate_noise
 from resolvent.operators import MRI, Identity, LinearOperator
+from resolvent.priors import Patchwise
 from resolvent.solvers import data_consistency, solve
 
 __version__ = "0.1.0"
@@ -18,6 +19,7 @@ __all__ = [
     "CutScores",
     "Identity",
     "LinearOperator",
+    "Patchwise",
     "Solution",
     "data_consistency",
     "estimate_noise",

@@ -1,5 +1,5 @@
 """Every op and solver, with small inputs. tests/contract checks each promise over this list."""
 
-from cases import cut_scores, mri, solves
+from cases import cut_scores, mri, patches, solves
 
-CASES = [*mri.CASES, *solves.CASES, *cut_scores.CASES]
+CASES = [*mri.CASES, *solves.CASES, *cut_scores.CASES, *patches.CASES]

@@ -3,12 +3,16 @@
 from resolvent.ops.cg import conjugate_gradient
 from resolvent.ops.cut_scores import cut_scores, cut_scores_in_blocks
 from resolvent.ops.fourier import masked_fft, masked_ifft, masked_normal
+from resolvent.ops.patches import combine_patches, extract_centered_patches, extract_patches
 from resolvent.ops.sense import sense_solve
 
 __all__ = [
+    "combine_patches",
     "conjugate_gradient",
     "cut_scores",
     "cut_scores_in_blocks",
+    "extract_centered_patches",
+    "extract_patches",
     "masked_fft",
     "masked_ifft",
     "masked_normal",

@@ -3,12 +3,16 @@
 from resolvent.reference.cg import conjugate_gradient
 from resolvent.reference.cut_scores import cut_scores, cut_scores_in_blocks
 from resolvent.reference.fourier import masked_fft, masked_ifft, masked_normal
+from resolvent.reference.patches import combine_patches, extract_centered_patches, extract_patches
 from resolvent.reference.sense import sense_solve
 
 __all__ = [
+    "combine_patches",
     "conjugate_gradient",
     "cut_scores",
     "cut_scores_in_blocks",
+    "extract_centered_patches",
+    "extract_patches",
     "masked_fft",
     "masked_ifft",
     "masked_normal",

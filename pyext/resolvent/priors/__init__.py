@@ -1,0 +1,5 @@
+"""Learned and classical priors."""
+
+from resolvent.priors.patchwise import Patchwise
+
+__all__ = ["Patchwise"]
