@@ -112,7 +112,7 @@ def _register_derivatives(
     eager, transformed = _functions(name, op, below_autograd, names, derivatives)
 
     def at_autograd(*args: Any) -> Any:
-        if _is_differentiated(args):
+        if in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
             return eager.apply(*args, *defaults[len(args) :])
         return below_autograd(*args)
 
@@ -123,22 +123,17 @@ def _register_derivatives(
     _library.impl(name, at_transform, "FuncTorchDynamicLayerFrontMode")
 
     # Each trip from the dispatcher to Python costs about as much as a small kernel. A plain call
-    # with nothing to differentiate can skip the one to `at_autograd`.
+    # can skip the one to `at_autograd`.
     def call(*args: Any) -> Any:
         if (
             torch.compiler.is_compiling()
             or torch._C._are_functorch_transforms_active()
             or torch.overrides.has_torch_function(args)
-            or _is_differentiated(args)
         ):
             return op(*args)
-        return below_autograd(*args)
+        return at_autograd(*args)
 
     return call
-
-
-def _is_differentiated(args: tuple[Any, ...]) -> bool:
-    return in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args))
 
 
 def _functions(
