@@ -1,0 +1,114 @@
+"""Filtered back-projection, for any set of parallel views."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from resolvent import ops
+from resolvent._projection import check_sinogram, geometry_dtype
+
+# Windows on the ramp, over frequencies from 0 to 1/2.
+FILTERS: dict[str, Callable[[Tensor], Tensor]] = {
+    "ramp": torch.ones_like,
+    "shepp-logan": torch.sinc,
+    "cosine": lambda f: torch.cos(math.pi * f),
+    "hamming": lambda f: 0.54 + 0.46 * torch.cos(2 * math.pi * f),
+    "hann": lambda f: 0.5 + 0.5 * torch.cos(2 * math.pi * f),
+}
+
+# A gap this wide, and this many times the next widest, is a missing wedge and not a long step.
+_WEDGE_ANGLE = math.radians(10)
+_WEDGE_RATIO = 4
+_BLEND_BINS = 32
+
+
+def filtered_back_projection(
+    y: Tensor, angles: Tensor, size: tuple[int, int], center: Tensor, filter: str, truncated: bool
+) -> Tensor:
+    if filter not in FILTERS:
+        raise ValueError(f"filter: expected one of {', '.join(FILTERS)}, got {filter!r}")
+    y = y.to(check_sinogram(y, angles, center, size))
+    precise = geometry_dtype(y.device)
+    center = center.to(precise)
+    y = y * _ray_weights(angles.to(precise), center, y.shape[3]).to(y.real.dtype)
+    # A filtered view does not end where the detector does. Without its tails, pixels that some
+    # views miss come out too bright.
+    margin = math.ceil(math.hypot(*size) / 2) + 1
+    filtered = _filtered(y, FILTERS[filter], margin, truncated)
+    return ops.radon_adjoint(filtered, angles, size, center + margin)
+
+
+class Coverage(NamedTuple):
+    shares: Tensor
+    """The range of angles that each view stands for."""
+    is_complete: Tensor
+
+
+def coverage(angles: Tensor, period: float) -> Coverage:
+    """How views cover a circle of this period. A missing wedge is given to none of them."""
+    positions, order = (angles % period).sort(stable=True)
+    gaps = positions.diff(append=positions[:1] + period)
+    widest, second = gaps.repeat(2 if len(gaps) == 1 else 1).topk(2).values
+    is_wedge = (widest > _WEDGE_ANGLE) & (widest > _WEDGE_RATIO * second) & (second > 1e-6)
+    gaps = torch.where(is_wedge & (gaps == widest), second, gaps)
+    shares = torch.zeros_like(gaps).scatter(0, order, (gaps + gaps.roll(1)) / 2)
+    return Coverage(shares, ~is_wedge & (widest < period / 3))
+
+
+def _ray_weights(angles: Tensor, center: Tensor, detectors: int) -> Tensor:
+    """(angles, detectors), such that every line through the object counts once.
+
+    A full turn measures each line twice, except where the axis is off centre and the line's mirror
+    image misses the detector. The weights pass smoothly from one case to the other.
+    """
+    half, full = coverage(angles, math.pi), coverage(angles, 2 * math.pi)
+    center, middle = center.reshape(-1, 1), (detectors - 1) / 2
+    bins = torch.arange(detectors, dtype=angles.dtype, device=angles.device)
+    blend = (detectors - 2 * (center - middle).abs()).clamp(1, _BLEND_BINS)
+
+    def trust(position: Tensor) -> Tensor:
+        depth = (detectors / 2 - (position - middle).abs()) / blend
+        return torch.sin(math.pi / 2 * depth.clamp(0, 1)).square()
+
+    own, mirrored = trust(bins), trust(2 * center - bins)
+    lead = (own - mirrored) / (own + mirrored) * full.is_complete
+    return (1 - lead.abs()) * half.shares[:, None] + lead.clamp(min=0) * full.shares[:, None]
+
+
+def _filtered(
+    y: Tensor, window: Callable[[Tensor], Tensor], margin: int, truncated: bool
+) -> Tensor:
+    """The views convolved with the windowed ramp, with `margin` more bins on each side."""
+    if y.is_complex():
+        return torch.complex(
+            *(_filtered(part, window, margin, truncated) for part in (y.real, y.imag))
+        )
+    fade = min(margin, y.shape[3] // 2) if truncated else 0
+    if fade:
+        steps = torch.arange(1, fade + 1, dtype=y.dtype, device=y.device)
+        falling = torch.cos(math.pi / 2 * steps / (fade + 1)).square()
+        y = torch.cat([y[..., :1] * falling.flip(0), y, y[..., -1:] * falling], 3)
+    y = pad(y, (margin - fade, margin - fade))
+    if y.numel() == 0:  # MKL refuses an empty batch
+        return y
+    count = y.shape[3]
+    length = _fast_length(2 * (count - margin + fade))
+    response = _ramp(length, y.device) * window(
+        torch.fft.rfftfreq(length, device=y.device, dtype=geometry_dtype(y.device))
+    )
+    return torch.fft.irfft(torch.fft.rfft(y, length) * response.to(y.dtype), length)[..., :count]
+
+
+def _ramp(length: int, device: torch.device) -> Tensor:
+    """From its impulse response: sampling |f| itself would shift the mean of the image."""
+    lags = torch.arange(length, dtype=geometry_dtype(device), device=device)
+    lags = torch.minimum(lags, length - lags)
+    return torch.fft.rfft(torch.where(lags == 0, 0.25, -(lags % 2) / (math.pi * lags) ** 2)).real
+
+
+def _fast_length(least: int) -> int:
+    return min(odd << (-(-least // odd) - 1).bit_length() for odd in (1, 3, 5))
