@@ -17,7 +17,7 @@ _MARGIN = 2
 def _footprints(
     angles: Tensor, center: Tensor, size: Sequence[int], detectors: int, dtype: torch.dtype
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """For some views, (views, pixels): the lower bin on a padded detector, and the upper's share."""
+    """In groups of (views, pixels): the lower bin on a padded detector, and the upper's share."""
     cos, sin, width = _projection.directions(angles)
     right, up = _projection.pixel_coordinates(size, cos)
     reach = center.to(cos.dtype) - (1 - width) / 2 + _MARGIN
