@@ -9,6 +9,7 @@ import torch
 import cut_scores
 import mri
 import patches
+import radon
 from harness import measure
 from resolvent.cli.info import installation
 
@@ -16,6 +17,7 @@ SUITES = {
     "mri": mri.comparisons,
     "cut_scores": cut_scores.comparisons,
     "patches": patches.comparisons,
+    "radon": radon.comparisons,
 }
 
 

@@ -3,6 +3,7 @@
 #include "bindings/cg.h"
 #include "bindings/cut_scores.h"
 #include "bindings/patches.h"
+#include "bindings/radon.h"
 #include "bindings/sense.h"
 
 #ifndef RV_CUDA_ARCHITECTURES
@@ -38,5 +39,6 @@ PYBIND11_MODULE(RV_MODULE, m) {
   bind_cg(m);
   bind_cut_scores(m);
   bind_patches(m);
+  bind_radon(m);
   bind_sense(m);
 }

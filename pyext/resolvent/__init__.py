@@ -3,11 +3,11 @@
 import importlib
 from types import ModuleType
 
-from resolvent import metrics, mri, ops, reference
+from resolvent import ct, metrics, mri, ops, reference
 from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
 from resolvent.noise import estimate_noise
-from resolvent.operators import MRI, Identity, LinearOperator
+from resolvent.operators import MRI, Identity, LinearOperator, Radon
 from resolvent.priors import Patchwise
 from resolvent.solvers import data_consistency, solve
 
@@ -20,7 +20,9 @@ __all__ = [
     "Identity",
     "LinearOperator",
     "Patchwise",
+    "Radon",
     "Solution",
+    "ct",
     "data_consistency",
     "estimate_noise",
     "metrics",

@@ -1,5 +1,5 @@
 """Every op and solver, with small inputs. tests/contract checks each promise over this list."""
 
-from cases import cut_scores, mri, patches, solves
+from cases import cut_scores, mri, patches, radon, solves
 
-CASES = [*mri.CASES, *solves.CASES, *cut_scores.CASES, *patches.CASES]
+CASES = [*mri.CASES, *solves.CASES, *cut_scores.CASES, *patches.CASES, *radon.CASES]

@@ -7,16 +7,19 @@ from resolvent.io.images import Picture, read_image, read_picture
 from resolvent.io.patterns import read_kernel, read_mask
 from resolvent.io.scan import Scan, open_scan
 from resolvent.io.slices import write_slices
+from resolvent.io.tomography import Tomography, open_tomography
 
 write_images = write_slices  # the name that cli/mri.py calls
 
 __all__ = [
     "Picture",
     "Scan",
+    "Tomography",
     "open_array",
     "open_maps",
     "open_mask",
     "open_scan",
+    "open_tomography",
     "read_image",
     "read_kernel",
     "read_mask",

@@ -4,6 +4,7 @@ from resolvent.ops.cg import conjugate_gradient
 from resolvent.ops.cut_scores import cut_scores, cut_scores_in_blocks
 from resolvent.ops.fourier import masked_fft, masked_ifft, masked_normal
 from resolvent.ops.patches import combine_patches, extract_centered_patches, extract_patches
+from resolvent.ops.radon import radon, radon_adjoint
 from resolvent.ops.sense import sense_solve
 
 __all__ = [
@@ -16,5 +17,7 @@ __all__ = [
     "masked_fft",
     "masked_ifft",
     "masked_normal",
+    "radon",
+    "radon_adjoint",
     "sense_solve",
 ]

@@ -4,6 +4,7 @@ from resolvent.reference.cg import conjugate_gradient
 from resolvent.reference.cut_scores import cut_scores, cut_scores_in_blocks
 from resolvent.reference.fourier import masked_fft, masked_ifft, masked_normal
 from resolvent.reference.patches import combine_patches, extract_centered_patches, extract_patches
+from resolvent.reference.radon import radon, radon_adjoint
 from resolvent.reference.sense import sense_solve
 
 __all__ = [
@@ -16,5 +17,7 @@ __all__ = [
     "masked_fft",
     "masked_ifft",
     "masked_normal",
+    "radon",
+    "radon_adjoint",
     "sense_solve",
 ]
