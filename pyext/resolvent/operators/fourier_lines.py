@@ -1,0 +1,134 @@
+"""Cartesian MRI whose lines of k-space need not lie on the grid."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.fft import fft, fftshift, ifft, ifftshift
+
+from resolvent._checks import check_data, check_tensor, over_items, working_dtype
+from resolvent.operators.arithmetic import (
+    check_shape,
+    check_sizes,
+    in_double,
+    matmul,
+    transform,
+    unless_shared,
+)
+from resolvent.operators.gram import NULL_EIGENVALUE, GramOperator
+from resolvent.operators.memo import Memo
+
+
+class FourierLines(GramOperator):
+    """The columns of F(maps · x) at `positions`, with F centred and orthonormal as in `MRI`.
+
+    `positions` is (L,) or (B, L), in columns of k-space: W // 2 is the centre, and an integer gives
+    that column of `MRI`. Images are (B, 1, H, W), `maps` (B or 1, coils, H, W) and the result
+    (B, coils, H, L). Without maps, each channel is transformed alone.
+    """
+
+    positions: Tensor
+    maps: Tensor | None
+
+    def __init__(self, positions: Tensor, size: Sequence[int], maps: Tensor | None = None) -> None:
+        check_tensor("positions", positions)
+        if positions.is_complex() or positions.dtype == torch.bool:
+            raise TypeError(f"positions: expected real numbers, got {positions.dtype}")
+        if positions.ndim not in (1, 2) or positions.shape[-1] == 0:
+            raise ValueError(
+                f"positions: expected shape (L,) or (B, L), got {tuple(positions.shape)}"
+            )
+        self.size = check_sizes("size", size, "HW")
+        if maps is not None:
+            check_data("maps", maps)
+            items = len(positions) if positions.ndim == 2 and maps.shape[:1] != (1,) else 1
+            batch = unless_shared(items, "B or 1")
+            check_shape("maps", maps, (batch, "coils", *self.size), positions.device)
+        self.hold("positions", positions)
+        self.hold("maps", maps)
+        self._memo = Memo()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return _down_columns(fft, self._encode(x))
+
+    def adjoint(self, y: Tensor) -> Tensor:
+        return self._decode(_down_columns(ifft, self._checked_lines(y)))
+
+    def normal(self, x: Tensor) -> Tensor:
+        # The transform down the columns is unitary, and cancels.
+        return self._decode(self._encode(x))
+
+    @torch.no_grad()
+    def norm(self, like: Tensor | None = None) -> float:
+        if self.maps is not None:
+            return super().norm()
+        return float(torch.linalg.matrix_norm(self._waves(), 2).max())
+
+    def example_input(self) -> Tensor:
+        dtype = working_dtype(self.maps, complex=True)
+        return self.positions.new_zeros((self._items(), 1, *self.size), dtype=dtype)
+
+    def has_closed_form(self) -> bool:
+        return self.maps is None
+
+    def solve_gram(self, y: Tensor, lam: Tensor) -> Tensor:
+        return _along_rows(y, self._inverse_gram(lam))
+
+    def closed_solve(self, b: Tensor, lam: Tensor) -> Tensor:
+        return super().closed_solve(self._checked("b", b, "C", self.size[1]), lam)
+
+    def closed_pseudo_inverse(self, y: Tensor, lam: Tensor) -> Tensor:
+        # The two factors meet in double precision, since lines that nearly coincide cancel there.
+        lines = _down_columns(ifft, self._checked_lines(y))
+        return _along_rows(lines, self._inverse_gram(lam) @ self._waves().mH)
+
+    def _waves(self) -> Tensor:
+        """(B or 1, W, L): a row of the image times this is that row of the lines."""
+
+        def compute() -> Tensor:
+            width = self.size[1]
+            frequencies = in_double(self.positions).reshape(-1, 1, self.positions.shape[-1])
+            pixels = torch.arange(width, device=frequencies.device)[:, None] - width // 2
+            phases = (frequencies - width // 2) * pixels * (-2 * math.pi / width)
+            return torch.complex(phases.cos(), phases.sin()) / math.sqrt(width)
+
+        return self._memo.get(self.positions, "waves", compute)
+
+    def _inverse_gram(self, lam: Tensor) -> Tensor:
+        waves = self._waves()
+        # The diagonal is 1, so this floor is a relative one. It lets two lines coincide.
+        ridge = over_items(lam.clamp(min=NULL_EIGENVALUE), waves)
+        identity = torch.eye(waves.shape[2], dtype=waves.dtype, device=waves.device)
+        return torch.linalg.inv_ex(waves.mH @ waves + ridge * identity).inverse
+
+    def _encode(self, x: Tensor) -> Tensor:
+        x = self._checked("x", x, "C" if self.maps is None else 1, self.size[1])
+        return _along_rows(x if self.maps is None else self.maps * x, self._waves())
+
+    def _decode(self, lines: Tensor) -> Tensor:
+        images = _along_rows(lines, self._waves().mH)
+        return images if self.maps is None else (self.maps.conj() * images).sum(1, keepdim=True)
+
+    def _items(self) -> int:
+        items = len(self.positions) if self.positions.ndim == 2 else 1
+        return items if items != 1 or self.maps is None else len(self.maps)
+
+    def _checked_lines(self, y: Tensor) -> Tensor:
+        coils = "C" if self.maps is None else self.maps.shape[1]
+        return self._checked("y", y, coils, self.positions.shape[-1])
+
+    def _checked(self, name: str, data: Tensor, channels: int | str, width: int) -> Tensor:
+        expected = unless_shared(self._items(), "B"), channels, self.size[0], width
+        check_shape(name, data, expected, self.positions.device)
+        return data.to(working_dtype(data, self.maps, complex=True))
+
+
+def _along_rows(data: Tensor, matrices: Tensor) -> Tensor:
+    matrices = matrices.to(data.dtype)
+    product = matmul(data.flatten(1, 2), matrices[0] if len(matrices) == 1 else matrices)
+    return product.unflatten(1, data.shape[1:3])
+
+
+def _down_columns(function: Callable[..., Tensor], data: Tensor) -> Tensor:
+    return fftshift(transform(function, ifftshift(data, 2), dim=2, norm="ortho"), 2)
