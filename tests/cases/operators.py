@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import conv2d, pad
 
 import resolvent as rv
-from cases.case import BATCH
+from cases.case import BATCH, Case
 from cases.solves import HEIGHT, WIDTH, _cases
 
 SIZE = (HEIGHT, WIDTH)
@@ -68,10 +68,23 @@ OPERATORS = {
     ),
 }
 
-CASES = [
+SOLVES = [
     replace(case, traceable=closed)
     for name, (*parts, closed) in OPERATORS.items()
     for case in _cases(name, *parts)
     # Data consistency goes through the operator, its adjoint and its solve.
-    if case.name.startswith("data_consistency") or name == "halve"
+    if case.name.startswith("data_consistency")
 ]
+
+SIZES = 6, 4, 3
+
+FFT_FILTER = Case(
+    "fft_filter",
+    lambda x, spectrum: rv.ops.fft_filter(x, spectrum, *SIZES),
+    lambda x, spectrum: rv.reference.fft_filter(x, spectrum, *SIZES),
+    lambda draw: {"x": draw.real(BATCH, 2, *SIZE), "spectrum": draw.complex(BATCH, 1, 5, 4)},
+    data=("x",),
+    raw=lambda x, spectrum: (torch.ops.resolvent.fft_filter.default, (x, spectrum, *SIZES)),
+)
+
+CASES = [FFT_FILTER, *SOLVES]

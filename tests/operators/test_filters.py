@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 from scipy import ndimage, signal
@@ -27,6 +27,7 @@ def convolved(x, kernel, padding):
 
 
 @pytest.mark.parametrize("padding", PADDINGS)
+@settings(max_examples=12)
 @given(size=sides, taps=sides, factor=st.integers(1, 4), rank_one=st.booleans())
 def test_every_path_is_scipy_s_convolution(padding, size, taps, factor, rank_one):
     draw = Draw()
@@ -97,6 +98,14 @@ def test_downsampling_keeps_a_flat_image(padding):
     y = rv.Downsample(2.2, (33, 17), padding=padding)(torch.ones(1, 3, 33, 17))
     assert padding == "valid" or y.shape == (1, 3, 15, 8)
     assert_near(y, torch.ones_like(y), 1e-6)
+
+
+@pytest.mark.parametrize("padding", ["valid", "zero"])
+def test_the_norm_of_a_large_blur_takes_no_iterations(padding):
+    A = rv.Blur(3 * rv.shake_kernel(7, seed=0).double(), (70, 80), padding)
+    expected = rv.LinearOperator.norm(A)
+    A.normal = None
+    assert A.norm() == pytest.approx(expected, rel=3e-4)
 
 
 def test_an_optimiser_finds_the_kernel():

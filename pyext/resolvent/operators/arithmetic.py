@@ -1,8 +1,7 @@
-"""Checks, precision and transforms that several operators share."""
+"""Checks and products that several operators share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -53,10 +52,3 @@ def matmul(left: Tensor, right: Tensor) -> Tensor:
         return left @ right
     with torch.autocast(left.device.type, enabled=False):
         return left @ right
-
-
-def transform(function: Callable[..., Tensor], data: Tensor, **options: Any) -> Tensor:
-    """A function of torch.fft, also for the empty batch that MKL refuses."""
-    if len(data) == 0:
-        return function(data.sum(0, keepdim=True), **options)[:0]
-    return function(data, **options)

@@ -18,7 +18,7 @@ class Convolution(GramOperator):
     """y[i] = Σ kernel[j] x[stride i + (stride - 1) // 2 + K // 2 - j], along both axes.
 
     A separable kernel is applied as two banded matrices, and any other by the FFT, which beats
-    torch's convolutions from 3×3 up and is never rounded to TF32.
+    torch's convolutions on the CPU from 3×3 up, and is never rounded to TF32 on a GPU.
     """
 
     kernel: Tensor | None
@@ -90,7 +90,7 @@ class Convolution(GramOperator):
                 return separable.norm()
             if self._periodic:
                 return float(self._eigenvalues(self.example_input()).max()) ** 0.5
-            return GramOperator.norm(self)
+            return self._norm_of_a_large_blur() or GramOperator.norm(self)
 
         return self._derived("norm", compute)
 
@@ -118,31 +118,57 @@ class Convolution(GramOperator):
         if not self._circulant:
             return super().closed_pseudo_inverse(y, lam)
         y = self._checked("y", y, self.size)
-        gains = self._conjugate_spectrum(y) * shifted_inverse(self._eigenvalues(y), lam)
+
+        def wiener() -> Tensor:
+            return self._conjugate_spectrum(y) * shifted_inverse(self._eigenvalues(y), lam)
+
+        # A loop usually asks for the same lam again.
+        latest = self._derived("wiener", Memo) if is_constant(self._tensor()) else None
+        gains = latest.get(lam, y.dtype, wiener) if latest else wiener()
         return apply_spectrum(y, gains, self.size, self.size)
 
     def extra_repr(self) -> str:
         return f"{self.size} -> {self.output_size}, padding={self.padding!r}"
 
+    def _norm_of_a_large_blur(self) -> float | None:
+        """Lanczos would take a hundred products, as the top singular values crowd together.
+
+        For a kernel with no negative entry they lie just under its sum, and the top singular
+        vector tends to one arch of a sine along each axis.
+        """
+        kernels, example = self._kernels(), self.example_input()
+        if self.stride > 1 or self.padding not in ("valid", "zero") or kernels.is_complex():
+            return None
+        down, across = (torch.linspace(0, torch.pi, n + 2)[1:-1].sin() for n in self.output_size)
+        arch = torch.outer(down / down.norm(), across / across.norm()).to(example)
+        image = self.adjoint(arch.expand(*example.shape[:2], -1, -1))
+        ceiling = kernels.abs().sum((2, 3)).max()
+        share = (image / ceiling).square().sum((2, 3)).max().sqrt()
+        return float(share * ceiling) if share > 0.99 else None
+
+    def _tensor(self) -> Tensor:
+        kernel = self.kernel
+        return self._unit if kernel is None else kernel
+
     def _kernels(self) -> Tensor:
-        if self.kernel is None:
-            return self._unit
-        kernel, taps = self.kernel, (self._rows.taps, self._columns.taps)
-        if kernel.shape[-2:] != taps:
-            raise ValueError(
-                f"kernel: expected the size {taps} that the operator was made with, "
-                f"got {tuple(kernel.shape[-2:])}"
-            )
+        kernel = self._tensor()
         return kernel[(None,) * (4 - kernel.ndim)]
 
     def _checked(self, name: str, data: Tensor, size: tuple[int, int]) -> Tensor:
-        kernel = self._kernels()
-        leading = unless_shared(kernel.shape[0], "B"), unless_shared(kernel.shape[1], "C")
-        check_shape(name, data, (*leading, *size), kernel.device)
-        return data.to(working_dtype(data, kernel))
+        kernel = self._tensor()
+        items, channels, height, width = (1, 1, *kernel.shape)[-4:]
+        if self._fixed is None and (height, width) != (self._rows.taps, self._columns.taps):
+            raise ValueError(
+                f"kernel: expected the size {self._rows.taps, self._columns.taps} that the "
+                f"operator was made with, got {height, width}"
+            )
+        expected = unless_shared(items, "B"), unless_shared(channels, "C"), *size
+        check_shape(name, data, expected, kernel.device)
+        dtype = working_dtype(data, kernel)
+        return data if data.dtype == dtype else data.to(dtype)
 
     def _derived(self, key: Hashable, compute: Callable[[], T]) -> T:
-        return self._memo.get(self._unit if self.kernel is None else self.kernel, key, compute)
+        return self._memo.get(self._tensor(), key, compute)
 
     def _wrapped(self, like: Tensor) -> Tensor:
         return self._columns.wrap(self._rows.wrap(self._kernels().to(like.dtype), 2), 3)
@@ -183,6 +209,6 @@ class Convolution(GramOperator):
             column, row = parts
             return Separable(along(self._rows, column), along(self._columns, row), self._periodic)
 
-        if self.kernel is None or self._circulant or not is_constant(self.kernel):
+        if self._fixed or self._circulant or not is_constant(self._tensor()):
             return self._fixed
         return self._derived("separable", compute)

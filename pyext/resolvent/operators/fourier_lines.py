@@ -8,12 +8,12 @@ from torch import Tensor
 from torch.fft import fft, fftshift, ifft, ifftshift
 
 from resolvent._checks import check_data, check_tensor, over_items, working_dtype
+from resolvent._fourier import transform
 from resolvent.operators.arithmetic import (
     check_shape,
     check_sizes,
     in_double,
     matmul,
-    transform,
     unless_shared,
 )
 from resolvent.operators.gram import NULL_EIGENVALUE, GramOperator

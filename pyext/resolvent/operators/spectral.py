@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from resolvent.operators.arithmetic import transform
+from resolvent import ops
+from resolvent._fourier import transform
 
 
 def spectrum_of(x: Tensor) -> Tensor:
@@ -19,7 +20,7 @@ def apply_spectrum(
     x: Tensor, spectrum: Tensor, grid: tuple[int, int], size: tuple[int, int]
 ) -> Tensor:
     """Extends `x` by zeros to `grid`, filters it, and returns the first `size` pixels."""
-    fft = torch.fft
-    forward, inverse = (fft.fft2, fft.ifft2) if x.is_complex() else (fft.rfft2, fft.irfft2)
-    filtered = transform(inverse, transform(forward, x, s=grid) * spectrum, s=grid)
+    if not x.is_complex():
+        return ops.fft_filter(x, spectrum, grid[1], *size)
+    filtered = transform(torch.fft.ifft2, transform(torch.fft.fft2, x, s=grid) * spectrum)
     return filtered[..., : size[0], : size[1]].contiguous()

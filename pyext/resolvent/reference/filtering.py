@@ -1,0 +1,14 @@
+"""Circular convolution by torch.fft."""
+
+import torch
+from torch import Tensor
+
+from resolvent._fourier import check_filter, transform
+
+
+def fft_filter(x: Tensor, spectrum: Tensor, grid_width: int, height: int, width: int) -> Tensor:
+    """irfft2(rfft2(x) · spectrum), cut to (height, width)"""
+    dtype = check_filter(x, spectrum, grid_width, height, width)
+    grid = spectrum.shape[2], grid_width
+    product = transform(torch.fft.rfft2, x.to(dtype), s=grid) * spectrum
+    return transform(torch.fft.irfft2, product, s=grid)[..., :height, :width].contiguous()
