@@ -102,7 +102,7 @@ def test_downsampling_keeps_a_flat_image(padding):
 
 @pytest.mark.parametrize("padding", ["valid", "zero"])
 def test_the_norm_of_a_large_blur_takes_no_iterations(padding):
-    A = rv.Blur(3 * rv.shake_kernel(7, seed=0).double(), (70, 80), padding)
+    A = rv.Blur(3 * rv.shake_kernel(7, seed=0).double(), (120, 140), padding)
     expected = rv.LinearOperator.norm(A)
     A.normal = None
     assert A.norm() == pytest.approx(expected, rel=3e-4)

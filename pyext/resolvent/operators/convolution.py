@@ -144,7 +144,7 @@ class Convolution(GramOperator):
         image = self.adjoint(arch.expand(*example.shape[:2], -1, -1))
         ceiling = kernels.abs().sum((2, 3)).max()
         share = (image / ceiling).square().sum((2, 3)).max().sqrt()
-        return float(share * ceiling) if share > 0.99 else None
+        return float(share * ceiling) if share > 0.995 else None
 
     def _tensor(self) -> Tensor:
         kernel = self.kernel
