@@ -6,11 +6,17 @@ from pathlib import Path
 
 import torch
 
+import cut_scores
 import mri
+import patches
 from harness import measure
 from resolvent.cli.info import installation
 
-SUITES = {"mri": mri.comparisons}
+SUITES = {
+    "mri": mri.comparisons,
+    "cut_scores": cut_scores.comparisons,
+    "patches": patches.comparisons,
+}
 
 
 def main() -> None:
