@@ -109,11 +109,12 @@ def test_a_tensor_changed_in_place_is_seen(entry):
 
 
 @every_entry
-def test_copies_shapes_and_devices(entry):
+def test_copies_casts_shapes_and_devices(entry):
     A, x = entry.operator(), Draw().real(*entry.shape)
     y = A(x)
     for clone in (copy.deepcopy(A), pickle.loads(pickle.dumps(A))):
         assert torch.equal(clone(x), y)
+    assert_near(clone.to(torch.float32)(single(x)), y, 1e-5)
     with pytest.raises(ValueError, match=r"x: expected .*shape .* got \(2, \d+, \d+, 31\)"):
         A(x.new_zeros(*x.shape[:3], 31))
     with pytest.raises(ValueError, match=r"y: expected .*shape"):
