@@ -8,6 +8,7 @@ import torch
 
 import cut_scores
 import mri
+import operators
 import patches
 import radon
 from harness import measure
@@ -18,6 +19,7 @@ SUITES = {
     "cut_scores": cut_scores.comparisons,
     "patches": patches.comparisons,
     "radon": radon.comparisons,
+    "operators": operators.comparisons,
 }
 
 

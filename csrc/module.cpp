@@ -2,6 +2,7 @@
 // Python allocates the outputs.
 #include "bindings/cg.h"
 #include "bindings/cut_scores.h"
+#include "bindings/fft_filter.h"
 #include "bindings/patches.h"
 #include "bindings/radon.h"
 #include "bindings/sense.h"
@@ -38,6 +39,7 @@ PYBIND11_MODULE(RV_MODULE, m) {
 
   bind_cg(m);
   bind_cut_scores(m);
+  bind_fft_filter(m);
   bind_patches(m);
   bind_radon(m);
   bind_sense(m);

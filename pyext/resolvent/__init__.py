@@ -7,7 +7,20 @@ from resolvent import ct, metrics, mri, ops, reference
 from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
 from resolvent.noise import estimate_noise
-from resolvent.operators import MRI, Identity, LinearOperator, Radon
+from resolvent.operators import (
+    MRI,
+    Blur,
+    Dense,
+    Downsample,
+    FourierLines,
+    Identity,
+    Inpaint,
+    LinearOperator,
+    Radon,
+    gaussian_kernel,
+    motion_kernel,
+    shake_kernel,
+)
 from resolvent.priors import Patchwise
 from resolvent.solvers import data_consistency, solve
 
@@ -15,9 +28,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "MRI",
+    "Blur",
     "ConvergenceWarning",
     "CutScores",
+    "Dense",
+    "Downsample",
+    "FourierLines",
     "Identity",
+    "Inpaint",
     "LinearOperator",
     "Patchwise",
     "Radon",
@@ -25,10 +43,13 @@ __all__ = [
     "ct",
     "data_consistency",
     "estimate_noise",
+    "gaussian_kernel",
     "metrics",
+    "motion_kernel",
     "mri",
     "ops",
     "reference",
+    "shake_kernel",
     "solve",
 ]
 

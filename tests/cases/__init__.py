@@ -1,5 +1,12 @@
 """Every op and solver, with small inputs. tests/contract checks each promise over this list."""
 
-from cases import cut_scores, mri, patches, radon, solves
+from cases import cut_scores, mri, operators, patches, radon, solves
 
-CASES = [*mri.CASES, *solves.CASES, *cut_scores.CASES, *patches.CASES, *radon.CASES]
+CASES = [
+    *mri.CASES,
+    *solves.CASES,
+    *cut_scores.CASES,
+    *patches.CASES,
+    *radon.CASES,
+    *operators.CASES,
+]

@@ -1,10 +1,16 @@
 """Times each op beside its reference, for `resolvent bench`."""
 
-from resolvent.benchmarks import cut_scores, mri, patches, radon
+from resolvent.benchmarks import cut_scores, filtering, mri, patches, radon
 from resolvent.benchmarks.mri import solve_speedup
 from resolvent.benchmarks.timing import Timing, Workload, median_times, time_workload
 
 # Each takes (image side, device), and yields the workloads of one family of ops.
-FAMILIES = [mri.workloads, cut_scores.workloads, patches.workloads, radon.workloads]
+FAMILIES = [
+    mri.workloads,
+    cut_scores.workloads,
+    patches.workloads,
+    radon.workloads,
+    filtering.workloads,
+]
 
 __all__ = ["FAMILIES", "Timing", "Workload", "median_times", "solve_speedup", "time_workload"]

@@ -2,6 +2,7 @@
 
 from resolvent.ops.cg import conjugate_gradient
 from resolvent.ops.cut_scores import cut_scores, cut_scores_in_blocks
+from resolvent.ops.filtering import fft_filter
 from resolvent.ops.fourier import masked_fft, masked_ifft, masked_normal
 from resolvent.ops.patches import combine_patches, extract_centered_patches, extract_patches
 from resolvent.ops.radon import radon, radon_adjoint
@@ -14,6 +15,7 @@ __all__ = [
     "cut_scores_in_blocks",
     "extract_centered_patches",
     "extract_patches",
+    "fft_filter",
     "masked_fft",
     "masked_ifft",
     "masked_normal",
