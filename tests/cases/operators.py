@@ -5,7 +5,7 @@ from torch.nn.functional import conv2d, pad
 
 import resolvent as rv
 from cases.case import BATCH, Case
-from cases.solves import HEIGHT, WIDTH, _cases
+from cases.solves import HEIGHT, WIDTH, solve_cases
 
 SIZE = (HEIGHT, WIDTH)
 
@@ -71,7 +71,7 @@ OPERATORS = {
 SOLVES = [
     replace(case, traceable=closed)
     for name, (*parts, closed) in OPERATORS.items()
-    for case in _cases(name, *parts)
+    for case in solve_cases(name, *parts)
     # Data consistency goes through the operator, its adjoint and its solve.
     if case.name.startswith("data_consistency")
 ]

@@ -39,7 +39,7 @@ OPERATORS = {
 }
 
 
-def _cases(name, build, tensors, kind, y_shape):
+def solve_cases(name, build, tensors, kind, y_shape):
     def inputs(**shapes):
         return lambda draw: (
             {key: getattr(draw, kind)(*shape) for key, shape in shapes.items()}
@@ -70,4 +70,4 @@ def _cases(name, build, tensors, kind, y_shape):
     )
 
 
-CASES = [case for name, parts in OPERATORS.items() for case in _cases(name, *parts)]
+CASES = [case for name, parts in OPERATORS.items() for case in solve_cases(name, *parts)]

@@ -1,9 +1,13 @@
 """The base class of operators, and the two ways to make one from others."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
+from resolvent._checks import real_dtype
 from resolvent.convergence import Solution
 from resolvent.operators.lanczos import largest_eigenvalue
 
@@ -99,6 +103,23 @@ class LinearOperator(nn.Module):
             self.register_parameter(name, tensor)
         else:
             self.register_buffer(name, tensor)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        # A module's .to(torch.float64) would drop the imaginary parts of its tensors.
+        return super()._apply(partial(_keeping_kind, fn), recurse)
+
+
+def _keeping_kind(convert: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
+    """Takes the device and precision from `convert`; real stays real, and complex complex."""
+    parts = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    converted = convert(parts)
+    if converted is parts:
+        return tensor
+    if converted.is_complex():
+        converted = converted.real.contiguous()
+    if not tensor.is_complex():
+        return converted
+    return torch.view_as_complex(converted.to(real_dtype(converted.dtype)))
 
 
 class Adjoint(LinearOperator):

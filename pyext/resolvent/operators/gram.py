@@ -1,8 +1,5 @@
 """Closed-form solves for operators that can invert AAᴴ + lam I."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Self
 
 import torch
 from torch import Tensor
@@ -11,7 +8,6 @@ from resolvent._checks import over_items, working_dtype
 from resolvent.operators.arithmetic import in_double
 from resolvent.operators.base import LinearOperator
 from resolvent.operators.memo import is_constant
-from resolvent.operators.mri import _keeping_kind
 
 # Where lam is 0, eigenvalues under this share of the largest are taken for rounding errors.
 NULL_EIGENVALUE = 1e-12
@@ -40,10 +36,6 @@ class GramOperator(LinearOperator):
         if not (is_constant(lam) and lam.all()):
             x = torch.where(weight == 0, self.adjoint(self.solve_gram(u, lam)), x)
         return x.to(dtype)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # A module's .to(torch.float64) would drop the imaginary parts of its tensors.
-        return super()._apply(partial(_keeping_kind, fn), recurse)
 
 
 def shifted_inverse(eigenvalues: Tensor, lam: Tensor) -> Tensor:

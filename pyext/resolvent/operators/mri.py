@@ -1,14 +1,11 @@
 """Cartesian MRI."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Self
 
 import torch
 from torch import Tensor
 
 from resolvent import ops
-from resolvent._checks import over_items, real_dtype
+from resolvent._checks import over_items
 from resolvent._encoding import check_encoding, check_sampling
 from resolvent.convergence import Solution
 from resolvent.operators.base import LinearOperator
@@ -72,25 +69,8 @@ class MRI(LinearOperator):
             return None
         return ops.sense_solve(b, self.mask, self.maps, lam, x0, tol, max_iter, status)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # A module's .to(torch.float64) would drop the phase of the maps.
-        return super()._apply(partial(_keeping_kind, fn), recurse)
-
     def _eigenvalue_power(self, data: Tensor, lam: Tensor, power: float) -> Tensor:
         """(mask² + lam) ** power, and 0 in the null space."""
         eigenvalues = self.mask.to(lam.dtype).square() + over_items(lam, data)
         null = eigenvalues == 0
         return torch.where(null, 0, torch.where(null, 1, eigenvalues) ** power)
-
-
-def _keeping_kind(convert: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
-    """Takes the device and precision from `convert`; real stays real, and complex complex."""
-    parts = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    converted = convert(parts)
-    if converted is parts:
-        return tensor
-    if converted.is_complex():
-        converted = converted.real.contiguous()
-    if not tensor.is_complex():
-        return converted
-    return torch.view_as_complex(converted.to(real_dtype(converted.dtype)))
