@@ -2,8 +2,9 @@
 
 import inspect
 import warnings
+from collections.abc import Callable
 from numbers import Integral
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,24 +17,26 @@ DEFAULT_MAX_ITER = 500
 class Solution(NamedTuple):
     """A solver's result. All but `value` have one entry for each batch item."""
 
-    value: Tensor
+    value: Any
+    """A tensor, or a tuple of them for a fixed point that started from a tuple."""
+
     converged: Tensor
     iterations: Tensor
     residual: Tensor
-    """The residual of `value` itself, relative to the right side."""
+    """The residual of `value` itself, relative to the right side (for x = f(x), to f(x))."""
 
 
 class ConvergenceWarning(UserWarning):
     """A solver stopped before it reached its tolerance."""
 
 
-def check_stopping(tol: float | None, max_iter: int) -> None:
+def check_stopping(tol: float | None, max_iter: int, prefix: str = "") -> None:
     if tol is not None and not tol >= 0:
-        raise ValueError(f"tol: expected None or a number that is not negative, got {tol}")
+        raise ValueError(f"{prefix}tol: expected None or a number that is not negative, got {tol}")
     if not isinstance(max_iter, Integral | torch.SymInt):
-        raise TypeError(f"max_iter: expected an integer, got {type(max_iter).__name__}")
+        raise TypeError(f"{prefix}max_iter: expected an integer, got {type(max_iter).__name__}")
     if not 0 <= max_iter < 2**31:
-        raise ValueError(f"max_iter: expected 0 to 2**31 - 1, got {max_iter}")
+        raise ValueError(f"{prefix}max_iter: expected 0 to 2**31 - 1, got {max_iter}")
 
 
 def tolerance(tol: float | None, dtype: torch.dtype) -> float:
@@ -53,27 +56,41 @@ def conclude(
         # provided that rounding and not the budget ended the solve.
         close = residual <= torch.finfo(residual.dtype).eps ** 0.5
         converged = converged | (close & (iterations < max_iter))
-    solution = Solution(value, converged, iterations, residual)
-    if goal > 0 and values_are_readable(converged) and not all(converged.tolist()):
-        warn(_diagnosis(solution, goal, max_iter))
-    return solution
 
-
-def _diagnosis(solution: Solution, goal: float, max_iter: int) -> str:
-    failed = ~solution.converged
-    worst = solution.residual[failed].max().item()
-    if worst != worst:
-        advice = "Look for NaN or infinity in the data, the operator and lam, which must be >= 0."
-    elif solution.iterations[failed].max().item() >= max_iter > 0:
-        advice = f"Raise max_iter (now {max_iter}), lam or tol."
-    else:
-        advice = (
+    def advice(worst: float, spent: bool) -> str:
+        if worst != worst:
+            return "Look for NaN or infinity in the data, the operator and lam, which must be >= 0."
+        if spent:
+            return f"Raise max_iter (now {max_iter}), lam or tol."
+        return (
             "More iterations would not help: raise lam or tol, use float64, or check that the "
             "operator's adjoint is exact."
         )
-    return (
-        f"The solve missed tol={goal:g} for {int(failed.sum())} of {len(failed)} batch items, "
-        f"with a relative residual of up to {worst:.2g}. {advice}"
+
+    solution = Solution(value, converged, iterations, residual)
+    warn_of_failure("The solve", solution, goal, max_iter, advice)
+    return solution
+
+
+def warn_of_failure(
+    subject: str,
+    solution: Solution,
+    goal: float,
+    max_iter: int,
+    advice: Callable[[float, bool], str],
+) -> None:
+    """Warns once for all the items that failed, unless `goal` is 0.
+
+    `advice` takes their worst residual, and whether one of them spent `max_iter`.
+    """
+    if goal == 0 or not values_are_readable(solution.converged) or all(solution.converged.tolist()):
+        return
+    failed = ~solution.converged
+    worst = solution.residual[failed].max().item()
+    spent = solution.iterations[failed].max().item() >= max_iter > 0
+    warn(
+        f"{subject} missed tol={goal:g} for {int(failed.sum())} of {len(failed)} batch items, "
+        f"with a relative residual of up to {worst:.2g}. {advice(worst, spent)}"
     )
 
 

@@ -7,6 +7,7 @@ x that now has derivatives, makes second order exact; only a backward pass that 
 enters it. A third order would need a third, and raises.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -22,10 +23,15 @@ from resolvent.ops._registry import active_transforms, in_forward_mode
 
 
 def full_precision(data: Tensor) -> AbstractContextManager[Any]:
-    """Switches autocast off: conjugate gradients do not survive half precision."""
+    """Switches autocast off: iterative solvers do not survive half precision."""
     device = data.device.type
     autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
     return torch.autocast(device, enabled=False) if autocast else nullcontext()
+
+
+def uncompiled(loop: Callable[..., Solution]) -> Callable[..., Solution]:
+    """A loop's length depends on the data, so a compiler has to leave it alone."""
+    return torch.compiler.disable(loop) if torch.compiler.is_compiling() else loop
 
 
 def implicit_solve(
@@ -37,9 +43,7 @@ def implicit_solve(
     max_iter: int,
     status: bool,
 ) -> Solution:
-    # The loop's length depends on the data, so a compiler has to leave it alone.
-    run = torch.compiler.disable(_solve) if torch.compiler.is_compiling() else _solve
-    return run(A, b, lam, x0, tol, max_iter, status)
+    return uncompiled(_solve)(A, b, lam, x0, tol, max_iter, status)
 
 
 def _solve(
@@ -182,24 +186,23 @@ class _SecondOrder(torch.autograd.Function):
     @staticmethod
     def invert(ctx: Any, b: Tensor) -> Tensor:
         result = ctx.inverse(b, *ctx.saved_tensors)
-        return result if ctx.inverse.order < 2 else _Final.apply(result)
+        refusal = "third derivatives of a solve by the tensors of its operator are not implemented"
+        return result if ctx.inverse.order < 2 else Final.apply(result, refusal)
 
 
-class _Final(torch.autograd.Function):
-    """The identity, with a derivative that raises."""
+class Final(torch.autograd.Function):
+    """x, with a derivative that raises `refusal`: by x, and by the `sources` that it came from."""
 
     @staticmethod
-    def forward(x: Tensor) -> Tensor:
+    def forward(x: Tensor, refusal: str, *sources: Tensor) -> Tensor:
         return x.clone()
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        pass
+        ctx.refusal = inputs[1]
 
     @staticmethod
     def backward(ctx: Any, *_: Any) -> NoReturn:
-        raise NotImplementedError(
-            "third derivatives of a solve by the tensors of its operator are not implemented"
-        )
+        raise NotImplementedError(ctx.refusal)
 
     jvp = backward
