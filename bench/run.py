@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 
 import cut_scores
+import fixed_point
 import mri
 import operators
 import patches
@@ -20,6 +21,7 @@ SUITES = {
     "patches": patches.comparisons,
     "radon": radon.comparisons,
     "operators": operators.comparisons,
+    "fixed_point": fixed_point.comparisons,
 }
 
 

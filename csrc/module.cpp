@@ -1,5 +1,6 @@
 // The one translation unit that sees Python. A binding checks its tensors, then runs one kernel;
 // Python allocates the outputs.
+#include "bindings/anderson.h"
 #include "bindings/cg.h"
 #include "bindings/cut_scores.h"
 #include "bindings/fft_filter.h"
@@ -37,6 +38,7 @@ PYBIND11_MODULE(RV_MODULE, m) {
   m.def("instruction_set", [] { return kInstructionSetNames[instruction_set]; });
   m.def("use_instruction_set", &use_instruction_set);
 
+  bind_anderson(m);
   bind_cg(m);
   bind_cut_scores(m);
   bind_fft_filter(m);

@@ -22,13 +22,15 @@ from resolvent.operators import (
     shake_kernel,
 )
 from resolvent.priors import Patchwise
-from resolvent.solvers import data_consistency, solve
+from resolvent.solvers import Anderson, Broyden, Picard, data_consistency, fixed_point, solve
 
 __version__ = "0.1.0"
 
 __all__ = [
     "MRI",
+    "Anderson",
     "Blur",
+    "Broyden",
     "ConvergenceWarning",
     "CutScores",
     "Dense",
@@ -38,11 +40,13 @@ __all__ = [
     "Inpaint",
     "LinearOperator",
     "Patchwise",
+    "Picard",
     "Radon",
     "Solution",
     "ct",
     "data_consistency",
     "estimate_noise",
+    "fixed_point",
     "gaussian_kernel",
     "metrics",
     "motion_kernel",

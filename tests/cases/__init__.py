@@ -1,6 +1,6 @@
 """Every op and solver, with small inputs. tests/contract checks each promise over this list."""
 
-from cases import cut_scores, mri, operators, patches, radon, solves
+from cases import anderson, cut_scores, mri, operators, patches, radon, solves
 
 CASES = [
     *mri.CASES,
@@ -9,4 +9,5 @@ CASES = [
     *patches.CASES,
     *radon.CASES,
     *operators.CASES,
+    *anderson.CASES,
 ]
