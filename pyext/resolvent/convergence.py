@@ -87,7 +87,7 @@ def warn_of_failure(
         return
     failed = ~solution.converged
     worst = solution.residual[failed].max().item()
-    spent = solution.iterations[failed].max().item() >= max_iter > 0
+    spent = solution.iterations[failed].max().item() >= max_iter
     warn(
         f"{subject} missed tol={goal:g} for {int(failed.sum())} of {len(failed)} batch items, "
         f"with a relative residual of up to {worst:.2g}. {advice(worst, spent)}"

@@ -25,7 +25,7 @@ from resolvent.ops._registry import active_transforms, in_forward_mode
 def full_precision(data: Tensor) -> AbstractContextManager[Any]:
     """Switches autocast off: iterative solvers do not survive half precision."""
     device = data.device.type
-    autocast = torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device)
+    autocast = not data.is_meta and torch.is_autocast_enabled(device)
     return torch.autocast(device, enabled=False) if autocast else nullcontext()
 
 
