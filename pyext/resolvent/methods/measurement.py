@@ -1,0 +1,126 @@
+"""What data and an operator reveal with no prior: a gain, a contrast and a noise level."""
+
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from resolvent import ops
+from resolvent._checks import check_like, over_items, working_dtype
+from resolvent._total_variation import differences, divergence
+from resolvent.noise import estimate_noise
+from resolvent.operators import Identity, LinearOperator
+from resolvent.solvers.linear import _item_norms
+
+_CONTRAST_ITERATIONS = 4
+_SMOOTHING_ITERATIONS = 24
+# Of the squared differences in a smooth fit, relative to the operator's squared gain.
+_SMOOTHING = 0.1
+
+
+def rms(x: Tensor) -> Tensor:
+    """The root mean square of each item, (B,)."""
+    return (_item_norms(x) / x.shape[1:].numel() ** 0.5).to(x.real.dtype)
+
+
+def ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
+    """0 where the denominator is."""
+    return torch.where(denominator == 0, 0, numerator / denominator)
+
+
+def contrast(x: Tensor) -> Tensor:
+    """The root mean square of each item about its channels' means, (B,)."""
+    return rms(x - x.mean((2, 3), keepdim=True))
+
+
+def _white_noise(like: Tensor) -> Tensor:
+    """The same for every item, so that none depends on its place in the batch."""
+    seeded = torch.Generator().manual_seed(0)
+    dtype = torch.complex64 if like.is_complex() else torch.float32
+    noise = torch.randn(like.shape[1:], dtype=dtype, generator=seeded, device="cpu")
+    return noise.to(like).expand(like.shape).contiguous()
+
+
+class Measurement:
+    """y = A x + noise, for images x of shape (B, C, H, W), rescaled so that x is about 1."""
+
+    gain: Tensor
+    """The root mean square of A's singular values: noise reaches Aᴴy multiplied by it."""
+
+    unit: Tensor
+    """What each item of y was divided by, and its image must be multiplied by."""
+
+    def __init__(self, y: Tensor, A: LinearOperator) -> None:
+        y = y.detach().to(working_dtype(y))
+        image = A.adjoint(y)
+        if image.ndim != 4 or 0 in image.shape[1:]:
+            raise ValueError(
+                f"A: expected an operator on images (B, C, H, W), but its adjoint gives shape "
+                f"{tuple(image.shape)}"
+            )
+        self.A, self._probe = A, _white_noise(image)
+        response = A(self._probe)
+        check_like("y", y, response)
+        self.gain = (_item_norms(response) / _item_norms(self._probe)).to(image.real.dtype)
+        # Two probes, as one could cancel by chance.
+        self.observed = (response != 0) | (A(self._probe.abs().to(image.dtype)) != 0)
+        y = torch.where(self.observed, y, 0).to(working_dtype(y, response))
+        size = ratio(_item_norms(y) / image.shape[1:].numel() ** 0.5, self.gain).to(self.gain)
+        self.unit = torch.where(size == 0, 1, size)
+        self.y = y / over_items(self.unit, y)
+
+    @cached_property
+    def level(self) -> Tensor:
+        """Each channel's best constant, which is what TV assumes where nothing was measured."""
+        flat = self.A.normal(torch.ones_like(self._probe)).real.mean((2, 3), keepdim=True)
+        seen = flat > 1e-3 * over_items(self.gain, flat) ** 2
+        level = torch.where(seen, self.A.adjoint(self.y).mean((2, 3), keepdim=True) / flat, 0)
+        return level.expand(self._probe.shape)
+
+    @cached_property
+    def rough_image(self) -> Tensor:
+        """A few steps towards the least-squares fit."""
+        if type(self.A) is Identity:
+            return self.y
+        b = self.A.adjoint(self.y - self.A(self.level))
+        steps = ops.conjugate_gradient(
+            self.A.normal, b, 0.01 * self.gain**2, None, 0, _CONTRAST_ITERATIONS, False
+        )
+        return self.level + steps.value
+
+    def largest_curvature(self, iterations: int) -> Tensor:
+        """Each item's |A|² from below, by power iteration. Most operators peak near constants."""
+        vector = self._probe + 1
+        for _ in range(iterations):
+            vector = self.A.normal(vector * over_items(ratio(1, rms(vector)), vector))
+        return rms(vector)
+
+    def noise_std(self) -> Tensor:
+        """The smaller of two estimates, since the signal can only add to either."""
+        if type(self.A) is Identity:
+            return estimate_noise(self.y)
+        level = self._misfit_level()
+        if self.y.ndim == 4 and min(self.y.shape[2:]) >= 8:
+            direct = estimate_noise(self.y, self.observed)
+            level = torch.where(direct > 0, torch.minimum(level, direct), level)
+        return level
+
+    def _misfit_level(self) -> Tensor:
+        """The typical part of y that no smooth image explains, over that of unit white noise.
+
+        This is a high-pass filter that suits the operator: it keeps the measurements in which
+        images are weakest, whether those are fine detail, a blur's zeros or redundant coils.
+        """
+        noise = _white_noise(self.y) * self.observed
+        return ratio(*(self._typical_misfit(y) for y in (self.y - self.A(self.level), noise)))
+
+    def _typical_misfit(self, y: Tensor) -> Tensor:
+        smoothing = over_items(_SMOOTHING * self.gain**2, self.level)
+
+        def normal(x: Tensor) -> Tensor:
+            return self.A.normal(x) - smoothing * divergence(differences(x))
+
+        b = self.A.adjoint(y)
+        smooth = ops.conjugate_gradient(normal, b, 0, None, 0, _SMOOTHING_ITERATIONS, False).value
+        misfit = (y - self.A(smooth)).abs().masked_fill(~self.observed, torch.nan)
+        return misfit.flatten(1).nanmedian(1).values.nan_to_num(0)
