@@ -18,6 +18,13 @@
 #include "common/arena.h"
 #include "ops/tv.h"
 
+// There are few channels, and unrolling over them would double a CUDA thread's registers.
+#ifdef __CUDA_ARCH__
+#define RV_ROLLED _Pragma("unroll 1")
+#else
+#define RV_ROLLED
+#endif
+
 namespace rv::RV_TARGET {
 
 constexpr int kTvCheckEvery = 16;
@@ -79,9 +86,11 @@ RV_KERNEL_INLINE void tv_ascend(const Site& site, T ascent, T radius) {
   const auto moved = [&](int64_t c) { return site.dual(c).plus(ascent, site.gradient(c)); };
   const auto term = [&](int64_t c) { return moved(c).dot(kLinear ? site.normal(c) : moved(c)); };
   V total = term(0);
+  RV_ROLLED
   for (int64_t c = 1; c < site.channels(); ++c) total += term(c);
   const V factor = kLinear ? 1 / (1 + ascent * site.softness())
                            : radius / Site::root(larger(total, radius * radius - V{}));
+  RV_ROLLED
   for (int64_t c = 0; c < site.channels(); ++c) {
     site.set_dual(c, (kLinear ? moved(c).plus(-total, site.normal(c)) : moved(c)).times(factor));
   }
@@ -105,6 +114,7 @@ template <bool kLinear, class Site, class T, class Floor>
 RV_KERNEL_INLINE auto tv_terms(const Site& site, T radius, Floor floor) {
   using V = typename Site::Value;
   V error{}, size{}, total{};
+  RV_ROLLED
   for (int64_t c = 0; c < site.channels(); ++c) {
     const V value = site.value(c), input = site.input(c), target = input + site.divergence(c);
     const TvPair<V> gradient = site.gradient(c);
@@ -121,6 +131,7 @@ RV_KERNEL_INLINE auto tv_terms(const Site& site, T radius, Floor floor) {
     }
   }
   if constexpr (kLinear) {
+    RV_ROLLED
     for (int64_t c = 0; c < site.channels(); ++c) {
       const TvPair<V> rest =
           site.gradient(c).plus(-total, site.normal(c)).plus(-site.softness(), site.dual(c));
@@ -128,7 +139,9 @@ RV_KERNEL_INLINE auto tv_terms(const Site& site, T radius, Floor floor) {
     }
     return TvTerms<V>{error, size};
   } else {
-    const V variation = radius * Site::root(total);
+    // Rounding is not variation: under a large weight it would keep the gap open for ever.
+    constexpr T kRounding = 4 * (sizeof(T) == 4 ? FLT_EPSILON : DBL_EPSILON);
+    const V length = Site::root(total), variation = length < kRounding ? V{} : radius * length;
     return TvTerms<V>{error + variation, size + variation};
   }
 }

@@ -205,7 +205,9 @@ __global__ void __launch_bounds__(kMaxThreads)
     const Extent columns(task % work.tiles_across, work.tile_width, work.halo, op.width);
     // A warp takes a row at a time, which needs no division and reads consecutive words.
     const auto for_sites = [&](auto body) {
+      RV_ROLLED
       for (int i = threadIdx.x / kWarp; i < rows.size; i += blockDim.x / kWarp) {
+        RV_ROLLED
         for (int j = threadIdx.x % kWarp; j < columns.size; j += kWarp) {
           const int64_t pixel = (rows.first + i) * op.width + columns.first + j;
           body(site_at(op, units, item, pixel, tile, rows.size, columns.size, i, j),
@@ -216,6 +218,7 @@ __global__ void __launch_bounds__(kMaxThreads)
     };
     const T* source = work.state(copy, item);
     for_sites([&](const auto& site, bool) {
+      RV_ROLLED
       for (int p = 0; p < planes; ++p) *site.plane(0, p) = source[p * work.pixels() + site.pixel];
     });
     for (int t = 0; t < depth; ++t) {
@@ -223,12 +226,14 @@ __global__ void __launch_bounds__(kMaxThreads)
       for_sites(
           [&](const auto& site, bool) { tv_ascend<kLinear>(site, step.ascent, units.radius); });
       for_sites([&](const auto& site, bool) {
+        RV_ROLLED
         for (int c = 0; c < op.channels; ++c) tv_descend(site, c, step.descent, site.floor(c));
       });
     }
     T* target = work.state(1 - copy, item);
     for_sites([&](const auto& site, bool exact) {
       if (!exact) return;
+      RV_ROLLED
       for (int p = 0; p < planes; ++p) target[p * work.pixels() + site.pixel] = *site.plane(0, p);
     });
   });

@@ -51,11 +51,11 @@ def watch(monkeypatch):
     def watch(at=None, action=None):
         calls = []
 
-        def watched(*arguments):
+        def watched(*arguments, **options):
             if len(calls) == at:
                 action()
             calls.append(arguments)
-            return solve(*arguments)
+            return solve(*arguments, **options)
 
         monkeypatch.setattr(resolvent.mri, "reconstruct_scan", watched)
         return calls
@@ -100,6 +100,13 @@ def test_any_format_to_any_format(run, source, output):
     assert "1 slice of 48x40 from 4 coils" in run("mri", SAVERS[source](), "-o", output)
     assert error(LOADERS[output](Path(output)).squeeze(), TRUTH[0]) < 0.06
     assert {path.stem for path in Path().iterdir()} == {"k", "x"}
+
+
+def test_total_variation_is_the_default_and_beats_sense(run):
+    for name, options in [("default", []), ("tv", ["--method=tv"]), ("sense", ["--method=sense"])]:
+        run("mri", SAVERS["numpy"](), "-o", f"{name}.npy", *options)
+    assert_array_equal(np.load("default.npy"), np.load("tv.npy"))
+    assert error(np.load("tv.npy"), TRUTH[0]) < error(np.load("sense.npy"), TRUTH[0]) < 0.06
 
 
 def test_an_inferred_coil_axis_is_announced_with_the_other_reading(run):
@@ -149,7 +156,7 @@ def test_given_maps_set_the_phase_and_a_large_lam_costs_detail(run):
     arguments = "mri", SAVERS["numpy"](), "--maps", save_npy(Path("s.npy"), MAPS), "-o", "x.npy"
     run(*arguments)
     assert np.linalg.norm(np.load("x.npy") - TRUTH[0]) < 0.1 * np.linalg.norm(TRUTH)
-    run(*arguments, "--lam", 1e4)
+    run(*arguments, "--lam", 0.3)
     assert error(np.load("x.npy"), TRUTH[0]) > 0.1
 
 
@@ -170,7 +177,7 @@ def test_the_brain_scan_from_a_third_of_its_columns(run, data_dir):
     mask = np.isin(np.arange(180), np.r_[2:180:4, 78:102])
     run("mri", save_cfl(Path("k"), full * mask[:, None]), "-o", "x.npy")
     squared_error = np.mean((np.abs(np.load("x.npy")) - truth) ** 2)
-    assert 10 * np.log10(truth.max() ** 2 / squared_error) >= 31.2
+    assert 10 * np.log10(truth.max() ** 2 / squared_error) >= 32.8
 
 
 def test_the_poisson_disc_scan_departs_moderately_from_zero_filling(run, data_dir):
@@ -277,8 +284,9 @@ class TestResuming:
     def test_after_a_kill(self, run, watch, volume):
         killed_in_the_second_slice = (
             "import runpy, signal, resolvent.mri as mri\n"
-            "steps = iter([mri.reconstruct_scan, lambda *_: signal.raise_signal(signal.SIGKILL)])\n"
-            "mri.reconstruct_scan = lambda *arguments: next(steps)(*arguments)\n"
+            "def kill(*_, **__): signal.raise_signal(signal.SIGKILL)\n"
+            "steps = iter([mri.reconstruct_scan, kill])\n"
+            "mri.reconstruct_scan = lambda *given, **options: next(steps)(*given, **options)\n"
             "runpy.run_module('resolvent', run_name='__main__')"
         )
         arguments = ["mri", str(volume), "-o", "x.npy"]
@@ -290,7 +298,8 @@ class TestResuming:
         assert error(np.load("x.npy"), GAINS[:, None, None] * TRUTH) < 0.06
 
     @pytest.mark.parametrize(
-        "options", ["--lam 0.1", "--slices ::-1", "--mask m.npy", "--maps s.npy", ""]
+        "options",
+        ["--lam 0.1", "--method sense", "--slices ::-1", "--mask m.npy", "--maps s.npy", ""],
     )
     def test_never_from_other_input_or_options(self, run, watch, volume, options):
         save_npy(Path("m.npy"), MASK)

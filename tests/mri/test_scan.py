@@ -40,10 +40,31 @@ def test_unfolds_any_size_pattern_and_displaced_peak(height, width, coils, patte
 
 
 @pytest.mark.parametrize("noise_std", [0, 0.01, 0.05])
-def test_chosen_lam_is_near_the_best(noise_std):
+@pytest.mark.parametrize(("method", "least"), [("sense", 1e-3), ("tv", 1e-4)])
+def test_chosen_lam_is_near_the_best(noise_std, method, least):
     image, _, kspace = phantom_scan((72, 64), 6, noise_std)
-    best = max(psnr(reconstruct_scan(kspace, MASK, lam=10.0**e), image) for e in (-3, -2, -1, 0))
-    assert psnr(reconstruct_scan(kspace, MASK), image) > best - 1
+    chosen, *others = (
+        psnr(reconstruct_scan(kspace, MASK, lam=lam, method=method), image)
+        for lam in (None, least, 10 * least, 100 * least, 1000 * least)
+    )
+    # Both methods keep a least weight, which shows only in a nearly perfect image.
+    assert chosen > min(max(others), 48) - 1
+
+
+@pytest.mark.parametrize(
+    ("kspace", "mask"),
+    [(KSPACE, MASK), (fft(IMAGE), gaussian_mask((72, 64), 3, seed=0))],
+    ids=["six coils", "one coil"],
+)
+def test_total_variation_beats_sense(kspace, mask):
+    sense = gain_over_zero_filling(kspace * mask, kspace, method="sense")
+    assert gain_over_zero_filling(kspace * mask, kspace) > sense + 1
+
+
+def test_a_lam_of_zero_is_least_squares_by_either_method():
+    options = {"mask": equispaced_mask(64, 1.5, 0.2), "maps": MAPS, "lam": 0}
+    expected = reconstruct_scan(KSPACE, method="sense", **options)
+    assert torch.equal(reconstruct_scan(KSPACE, **options), expected)
 
 
 def test_phase_is_the_true_phase_up_to_a_smooth_factor():
@@ -66,9 +87,14 @@ def test_a_single_coil_keeps_its_samples_and_gains_from_the_prior():
     assert gain_over_zero_filling(full * MASK, full) > 1
 
 
-def test_a_single_coil_is_zero_filled_without_calibration():
-    measured = KSPACE[:, :1] * equispaced_mask(64, 2, 0)
-    torch.testing.assert_close(reconstruct_scan(measured), ifft(measured))
+def test_a_single_coil_without_calibration_gains_from_total_variation_only():
+    full = fft(IMAGE)
+    mask = gaussian_mask((72, 64), 2, seed=0)
+    mask[35, 30:35:3] = mask[38, 30:35:3] = mask[34:39:3, 34] = mask[37, 31] = False
+    with pytest.raises(ValueError, match="no calibration region"):
+        espirit(KSPACE, mask)
+    torch.testing.assert_close(reconstruct_scan(full * mask, method="sense"), ifft(full * mask))
+    assert gain_over_zero_filling(full * mask, full) > 3
 
 
 @pytest.mark.parametrize(
@@ -148,9 +174,10 @@ def test_lam_may_differ_between_slices():
     assert psnr(both[1:], IMAGE) > psnr(both[:1], IMAGE) + 3
 
 
-def test_too_few_iterations_are_reported():
+@pytest.mark.parametrize("method", ["tv", "sense"])
+def test_too_few_iterations_are_reported(method):
     with pytest.warns(ConvergenceWarning):
-        reconstruct_scan(MEASURED, max_iter=1)
+        reconstruct_scan(MEASURED, method=method, max_iter=1)
 
 
 @pytest.mark.parametrize("coils", [1, 6])
@@ -171,6 +198,7 @@ def test_uncentred_kspace_is_refused(axes, coils):
         ({"mask": torch.ones(72)}, ValueError, r"broadcast to \(1, 1, 72, 64\), got \(72,\)"),
         ({"maps": MAPS[:, :2]}, ValueError, "maps must have the shape"),
         ({"maps": MAPS * math.nan}, ValueError, "maps hold NaN"),
+        ({"method": "wavelet"}, ValueError, "one of .*tv.*sense.*wavelet"),
         ({"lam": -1.0}, ValueError, "not negative"),
         ({"lam": torch.ones(3)}, ValueError, r"shape \(1,\), got \(3,\)"),
     ],
@@ -187,8 +215,11 @@ def test_measured_brain_scan_with_every_fourth_column(data_dir):
     mask[2::4] = mask[78:102] = True
     reference = rss(ifft(full))
     score = psnr(reconstruct_scan(full * mask), reference)
-    print(f"PSNR {score:.2f} dB; zero filling {psnr(rss(ifft(full * mask)), reference):.2f} dB")
-    assert score >= 31.2
+    sense = psnr(reconstruct_scan(full * mask, method="sense"), reference)
+    zero_filled = psnr(rss(ifft(full * mask)), reference)
+    print(f"TV {score:.2f} dB; SENSE {sense:.2f} dB; zero filling {zero_filled:.2f} dB")
+    assert score >= 32.8
+    assert sense >= 31.2
 
 
 def test_measured_poisson_disc_scan_predicts_samples_that_were_held_out(data_dir):

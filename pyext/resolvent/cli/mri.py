@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import ExitStack
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +22,11 @@ if TYPE_CHECKING:
 _FILES = "Reading the files"
 
 
+class Method(StrEnum):
+    tv = "tv"
+    sense = "sense"
+
+
 def mri(
     kspace: Annotated[
         Path, typer.Argument(help="K-space: BART (.cfl, .hdr or no suffix), .h5, .npy or .mat.")
@@ -34,6 +40,9 @@ def mri(
     maps: Annotated[
         Path | None, typer.Option(help="Coil maps. By default, ESPIRiT estimates them.")
     ] = None,
+    method: Annotated[
+        Method, typer.Option(help="Total variation, or the quicker CG-SENSE.")
+    ] = Method.tv,
     lam: Annotated[
         float | None, typer.Option(help="Regularisation weight. By default, chosen from the data.")
     ] = None,
@@ -91,7 +100,7 @@ def mri(
             "arrays": (scan.array.key, scan.axes, scan.loops),
             "mask": masks and (masks.array.key, masks.scan_axes),
             "maps": coils and (coils.array.key, coils.scan_axes),
-            "method": (lam, target.type),
+            "method": (method.value, lam, target.type),
         }
         identity = fingerprint(inputs, settings)
         done = files.enter_context(open_checkpoint(partial, identity, scan.image_shape, scan.dtype))
@@ -100,7 +109,7 @@ def mri(
         elif len(done):
             note(f"continuing after slice {len(done)} of {len(scan)}, from {partial}")
         try:
-            _reconstruct_remaining(done, scan, masks, coils, lam, target)
+            _reconstruct_remaining(done, scan, masks, coils, method, lam, target)
             images = done.records()
             if not any(image.any() for image in images):
                 done.clear()
@@ -122,6 +131,7 @@ def _reconstruct_remaining(
     scan: Scan,
     masks: Mask | None,
     maps: Maps | None,
+    method: Method,
     lam: float | None,
     device: torch.device,
 ) -> None:
@@ -136,7 +146,7 @@ def _reconstruct_remaining(
             mask = None if masks is None else load(masks, number)
             coil_maps = None if maps is None else load(maps, number)[None]
             try:
-                image = reconstruct_scan(kspace, mask, coil_maps, lam)
+                image = reconstruct_scan(kspace, mask, coil_maps, lam, method=method.value)
             except ValueError as error:
                 place = f"slice {number}: " if len(scan) > 1 else ""
                 raise ValueError(f"{scan.array.path}: {place}{error}") from error

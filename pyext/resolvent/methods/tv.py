@@ -18,13 +18,13 @@ from resolvent.ops._registry import in_forward_mode
 from resolvent.solvers.implicit import full_precision
 from resolvent.solvers.linear import _check_operator
 
-_TOL = 1e-2
+_TOL = 0.02
 _CHECK_EVERY = 4
 
-# The constants of `default_weight`.
-_STRENGTH = 0.8
-_NOISE_POWER = 0.25
-_CHANNEL_POWER = 0.5
+# The constants of `default_weight`, fitted to photographs.
+_STRENGTH = 0.97
+_NOISE_POWER = 1 / 3
+_CHANNEL_POWER = 0.42
 _LEAST_NOISE = 0.01
 
 
@@ -50,7 +50,7 @@ def tv_reconstruct(
             estimated from `y`.
         nonnegative: Whether to require x >= 0, of a real image.
         tol: An item stops once the forces on its image balance to this share of the penalty's, by
-            default 1e-2. For `Identity` it is the `tol` of `ops.tv_prox`. 0 runs `max_iter`
+            default 0.02. For `Identity` it is the `tol` of `ops.tv_prox`. 0 runs `max_iter`
             iterations, with no warning.
         max_iter: The iteration at which it gives up, with a `ConvergenceWarning`.
     """

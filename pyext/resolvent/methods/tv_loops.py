@@ -5,6 +5,7 @@ residual: the force that is left unbalanced at the image, over the force of the 
 """
 
 from collections.abc import Iterator
+from itertools import count
 from typing import NamedTuple
 
 import torch
@@ -12,18 +13,23 @@ from torch import Tensor
 
 from resolvent import ops
 from resolvent._checks import over_items
-from resolvent.methods.measurement import Measurement, contrast, ratio, rms
+from resolvent.methods.measurement import Measurement, contrast, ratio
 from resolvent.solvers import data_consistency
+
+_LEAST_CONTRAST = 1e-4
 
 _ADMM_PROX_ITERATIONS = 16
 _RELAXATION = 1.6
 # ADMM's proximal weight over the image's contrast, which fixes its penalty in any units.
 _REACH = 0.5
 
-_GRADIENT_PROX_ITERATIONS = 12
+# Momentum piles up the error of the proximal solves, so they lengthen as a run goes on.
+_FIRST_PROX_ITERATIONS, _MOST_PROX_ITERATIONS = 8, 64
+_LENGTHEN_EVERY = 96
 _POWER_ITERATIONS = 8
 # Over the largest curvature. With full momentum, steps are stable below 4/3.
-_STEP = 1.2
+_STEP = 1.1
+_DAMPING = 2.0
 
 
 class Iterate(NamedTuple):
@@ -34,17 +40,17 @@ class Iterate(NamedTuple):
     denoised_from: Tensor
 
     def residual(self) -> Tensor:
-        imbalance = torch.stack([rms(a - b) for a, b in self.imbalances]).amax(0)
+        imbalance = torch.stack([_length(a - b) for a, b in self.imbalances]).amax(0)
         # A force that rounding would hide in the image cannot be balanced any better.
-        rounding = 100 * torch.finfo(imbalance.dtype).eps * rms(self.image)
-        force = rms(self.denoised_from - self.image) + rounding
+        rounding = 100 * torch.finfo(imbalance.dtype).eps * _length(self.image)
+        force = _length(self.denoised_from - self.image) + rounding
         return ratio(imbalance, force)
 
 
 def admm(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Iterate]:
     """For an operator with a closed-form solve, whose conditioning then does not matter."""
     z, dual = data.rough_image, None
-    reach = _REACH * contrast(z).clamp(min=1e-4)
+    reach = _REACH * contrast(z).clamp(min=_LEAST_CONTRAST)
     rho, multiplier = weight / reach, torch.zeros_like(z)
     while True:
         previous = z
@@ -57,7 +63,7 @@ def admm(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Itera
 
 
 def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Iterate]:
-    """Proximal gradient steps with full momentum, dropped whenever it points uphill.
+    """Proximal gradient steps with momentum, which is dropped whenever it points uphill.
 
     Each takes one product with AᴴA. It is applied to the move and not the image, which keeps small
     slopes accurate and shows at once if the step is too long.
@@ -65,25 +71,34 @@ def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -
     A, z, dual = data.A, data.rough_image, None
     slope = A.adjoint(data.y - A(z))
     curvature = data.largest_curvature(_POWER_ITERATIONS)
+    # The penalty's own curvature is about weight / contrast. More momentum than suits it would
+    # only amplify the error that the short proximal solves leave.
+    stiffness = ratio(weight, curvature * contrast(z).clamp(min=_LEAST_CONTRAST))
+    inertia = (1 - _DAMPING * stiffness.sqrt()).clamp(min=0)
     move = bend = torch.zeros_like(z)
     momentum = torch.zeros_like(curvature)
-    while True:
+    for done in count():
         step = ratio(_STEP, curvature)
         ahead = torch.addcmul(z, over_items(momentum, z), move)
         noisy = torch.addcmul(slope, over_items(-momentum, z), bend)
         noisy = noisy.mul_(over_items(step, z)).add_(ahead)
-        denoised, dual = ops.tv_solve(
-            noisy, step * weight, dual, 0, _GRADIENT_PROX_ITERATIONS, nonnegative
-        )
+        budget = min(_FIRST_PROX_ITERATIONS * (1 + done // _LENGTHEN_EVERY), _MOST_PROX_ITERATIONS)
+        denoised, dual = ops.tv_solve(noisy, step * weight, dual, 0, budget, nonnegative)
         yield Iterate(denoised.value, ((ahead, denoised.value),), noisy)
         last_move, move, z = move, denoised.value - z, denoised.value
         bend = A.normal(move)
         slope = slope - bend
-        length = _inner(move, move)
-        curvature = torch.maximum(curvature, ratio(_inner(move, bend), length))
-        momentum = (momentum * _inner(last_move, move) <= length).to(length.dtype)
+        # This quotient never exceeds |A|², and nears it as soon as the stiffest mode rings.
+        length, scaled = _inner(move, move), bend * over_items(step, z)
+        felt = ratio(_inner(scaled, scaled), _inner(move, scaled) + 1e-3 * length)
+        curvature = torch.maximum(curvature, ratio(felt, step))
+        momentum = inertia * (momentum * _inner(last_move, move) <= length)
 
 
 def _inner(a: Tensor, b: Tensor) -> Tensor:
     a, b = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in (a, b))
     return torch.linalg.vecdot(a.flatten(1), b.flatten(1))
+
+
+def _length(x: Tensor) -> Tensor:
+    return _inner(x, x).sqrt()

@@ -2,11 +2,12 @@
 
 import math
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
+from resolvent.methods.tv import tv_reconstruct
 from resolvent.mri.acquisition import (
     Acquisition,
     NoCalibrationRegionError,
@@ -20,19 +21,41 @@ from resolvent.operators import MRI
 from resolvent.ops import masked_fft, masked_ifft
 from resolvent.solvers import data_consistency
 
+Method = Literal["tv", "sense"]
+
 # Errors in the maps act as noise even in a clean scan. This floor also bounds CG's iterations.
 _MIN_LAM = 3e-4
 # Added to the low-resolution intensity, whose peak is 1, so that no pixel is ruled out.
 _BACKGROUND = 0.02
 # The power spectrum is averaged over rings this many to a cycle per pixel.
 _RINGS_PER_CYCLE = 32
+# TV is told of this share of the noise: it has samples to predict, not an image to smooth.
+_TV_NOISE_SHARE = 0.5
+# Each method's tol and max_iter.
+_STOPPING = {"tv": (0.05, 1000), "sense": (1e-4, 500)}
+
+
+class _Settings(NamedTuple):
+    method: Method
+    lam: float | None
+    tol: float | None
+    max_iter: int | None
+
+    def stopping(self) -> tuple[float, int]:
+        tol, max_iter = _STOPPING[self.method]
+        return (
+            tol if self.tol is None else self.tol,
+            max_iter if self.max_iter is None else self.max_iter,
+        )
 
 
 class _Prior(NamedTuple):
-    """The penalty Σ |x - mean|² / spread², with a spread of at most 1. Both are (1, 1, H, W)."""
+    """The expected image, and how far each pixel may stray, at most 1. Both are (1, 1, H, W)."""
 
     mean: Tensor
     spread: Tensor
+    phase: Tensor | float
+    """A smooth factor of magnitude 1."""
 
 
 @torch.no_grad()
@@ -42,25 +65,29 @@ def reconstruct_scan(
     maps: Tensor | None = None,
     lam: float | Tensor | None = None,
     *,
-    tol: float = 1e-4,
-    max_iter: int = 500,
+    method: Method = "tv",
+    tol: float | None = None,
+    max_iter: int | None = None,
 ) -> Tensor:
     """Reconstruct centred (B, coils, H, W) k-space as complex (B, 1, H, W), in the same units.
 
-    Each slice is calibrated by ESPIRiT and solved by CG-SENSE with a quadratic penalty. The
-    solution supplies the missing samples, and the result is the root-sum-of-squares of the
+    Each slice is calibrated by ESPIRiT and solved with a penalty that is heavier where it is dark.
+    The solution supplies the missing samples, and the result is the root-sum-of-squares of the
     completed coil images, with the phase of their combination through the maps. With `maps`
-    given, the result is the CG-SENSE solution itself. No gradient flows to the inputs.
+    given, the result is the solution itself. No gradient flows to the inputs.
 
     Args:
         kspace: Points that are exactly 0 in every coil count as unsampled.
         mask: Nonzero at the points to use; broadcasts to (B, 1, H, W).
         maps: Coil maps (B or 1, coils, H, W), used in place of calibration.
-        lam: The penalty's weight, one number or (B,), relative to the maps' peak power. By
-            default the ratio of the noise to the power of the missing samples.
-        tol: The relative residual at which CG stops.
-        max_iter: The iteration at which CG gives up, with a `ConvergenceWarning`.
+        lam: The penalty's weight, one number or (B,), whatever the scale of the data and maps.
+            By default it follows from the noise.
+        method: "tv" for total variation, or "sense" for CG-SENSE with a quadratic penalty.
+        tol: The residual at which the solver stops: 0.05 for TV, and 1e-4 for CG.
+        max_iter: Where it gives up, with a `ConvergenceWarning`: 1000 for TV, and 500 for CG.
     """
+    if method not in get_args(Method):
+        raise ValueError(f"method must be one of {get_args(Method)}, got {method!r}")
     kspace = select_samples(kspace, mask)
     batch, _, height, width = kspace.shape
     slices = zip(kspace, _maps_per_slice(maps, kspace), _lam_per_slice(lam, batch), strict=True)
@@ -75,51 +102,78 @@ def reconstruct_scan(
         if scale == 0 or (given_maps is not None and not given_maps.any()):
             continue
         scan = Acquisition(data / scale)
+        # With no penalty, or none called for, the problem is linear.
+        linear = given_lam == 0 or (given_lam is None and not _missing(scan.sampled).any())
+        settings = _Settings("sense" if linear else method, given_lam, tol, max_iter)
         if given_maps is None:
-            image = _self_calibrated(scan, given_lam, tol, max_iter)
+            image = _self_calibrated(scan, settings)
         else:
-            image = _with_maps(scan, given_maps[None], given_lam, tol, max_iter)
+            image = _with_maps(scan, given_maps[None], settings)
         images[index] = image[0] * scale
     return images
 
 
-def _self_calibrated(scan: Acquisition, lam: float | None, tol: float, max_iter: int) -> Tensor:
+def _self_calibrated(scan: Acquisition, settings: _Settings) -> Tensor:
     kspace = scan.kspace[None]
     try:
         region = scan.calibration_region(CALIBRATION_SIZE)
     except NoCalibrationRegionError:
         if len(scan.kspace) > 1:
             raise
-        return _coil_images(kspace)  # one coil needs no maps, and has only lost its prior
+        return _uncalibrated_coil(scan, settings)
     # Uncropped: the prior quietens the background without the risk of cutting off anatomy.
     maps = slice_maps(scan, region, crop=0)[None]
     if _missing(scan.sampled).any():
-        image = _solve(scan, maps, _low_resolution_prior(scan, region, maps), lam, tol, max_iter)
+        image = _solve(scan, maps, _low_resolution_prior(scan, region, maps), settings)
         # Measured samples stay, so neither the penalty nor a flaw in the maps can erase them.
         kspace = kspace + masked_fft(image, ~_solver_mask(scan.sampled), maps)
     coil_images = _coil_images(kspace)
     return torch.polar(power(coil_images).sqrt()[:, None], _combine(coil_images, maps).angle())
 
 
-def _with_maps(
-    scan: Acquisition, maps: Tensor, lam: float | None, tol: float, max_iter: int
-) -> Tensor:
+def _uncalibrated_coil(scan: Acquisition, settings: _Settings) -> Tensor:
+    """One coil needs no maps, and has only lost its prior."""
+    kspace, mask = scan.kspace[None], _solver_mask(scan.sampled)
+    if settings.method == "tv":
+        kspace = kspace + masked_fft(_total_variation(scan, MRI(mask), settings), ~mask)
+    return _coil_images(kspace)
+
+
+def _with_maps(scan: Acquisition, maps: Tensor, settings: _Settings) -> Tensor:
     scale = largest_component(maps)
     scale = scale * power(maps / scale).max().sqrt()
     maps = maps / scale
     # The fallback draws towards the zero-filled image, as 0 would dim what was measured.
     zero_filled = _combine(_coil_images(scan.kspace[None]), maps)
-    prior = _Prior(zero_filled, torch.ones_like(zero_filled.real))
+    prior = _Prior(zero_filled, torch.ones_like(zero_filled.real), 1)
     if _missing(scan.sampled).any():
         with suppress(NoCalibrationRegionError):
             prior = _low_resolution_prior(scan, scan.calibration_region(CALIBRATION_SIZE), maps)
-    return _solve(scan, maps, prior, lam, tol, max_iter) / scale
+    return _solve(scan, maps, prior, settings) / scale
 
 
-def _solve(
-    scan: Acquisition, maps: Tensor, prior: _Prior, lam: float | None, tol: float, max_iter: int
-) -> Tensor:
-    """CG-SENSE: argmin |Ax - y|² + lam * penalty(x). The only step that knows the solver."""
+def _solve(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) -> Tensor:
+    if settings.method == "sense":
+        return _sense(scan, maps, prior, settings)
+    # TV acts on x / envelope, so it charges more in the dark, and nothing for the expected phase.
+    envelope = prior.spread * prior.phase
+    operator = MRI(_solver_mask(scan.sampled), maps * envelope)
+    return _total_variation(scan, operator, settings) * envelope
+
+
+def _total_variation(scan: Acquisition, operator: MRI, settings: _Settings) -> Tensor:
+    """argmin ½|Au - y|² + lam max|Aᴴy| TV(u)"""
+    y, (tol, max_iter) = scan.kspace[None], settings.stopping()
+    if settings.lam is None:
+        weight, noise_std = None, _TV_NOISE_SHARE * scan.noise_variance.sqrt()
+    else:
+        weight, noise_std = settings.lam * operator.adjoint(y).abs().max(), None
+    return tv_reconstruct(y, operator, weight, noise_std, tol=tol, max_iter=max_iter).value
+
+
+def _sense(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) -> Tensor:
+    """CG-SENSE: argmin |Ax - y|² + lam Σ |x - mean|² / spread²"""
+    lam, (tol, max_iter) = settings.lam, settings.stopping()
     if lam is None:
         # Wiener's ratio, for an image whose departure from the mean has the missing power.
         lam = max(_noise_to_missing_power(scan) * float(prior.spread.square().mean()), _MIN_LAM)
@@ -140,7 +194,8 @@ def _low_resolution_prior(scan: Acquisition, region: Region, maps: Tensor) -> _P
     blurred = _coil_images(scan.kspace[None] * window)
     intensity = power(blurred).sqrt()[:, None]
     variance = (intensity / intensity.max() + _BACKGROUND) / (1 + _BACKGROUND)
-    return _Prior(_combine(blurred, maps), variance.sqrt())
+    mean = _combine(blurred, maps)
+    return _Prior(mean, variance.sqrt(), torch.where(mean == 0, 1, mean.sgn()))
 
 
 def _noise_to_missing_power(scan: Acquisition) -> float:

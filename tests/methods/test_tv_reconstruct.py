@@ -1,0 +1,189 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import resolvent as rv
+from support import Draw, Operator, assert_near, relative_error, single
+
+SIDE, NOISE = 32, 0.02
+IMAGE = single(torch.nn.functional.interpolate(Draw().uniform(1, 1, 4, 3), (SIDE, SIDE)))
+KNOWN = Draw(1).uniform(SIDE, SIDE) < 0.5
+
+
+def plain(A, gain=1):
+    """The same map with no shortcuts."""
+    return Operator(lambda x: gain * A(x), lambda y: gain * A.adjoint(y))
+
+
+def _blur():
+    band = (torch.ones(SIDE - 4, SIDE).triu().tril(4)) / 5
+    return Operator(
+        lambda x: band.to(x) @ x @ band.T.to(x), lambda y: band.T.to(y) @ y @ band.to(y)
+    )
+
+
+def _dense():
+    matrix = Draw(2).real(400, SIDE * SIDE) / SIDE
+    return Operator(
+        lambda x: x.flatten(1) @ matrix.T.to(x),
+        lambda y: (y @ matrix.to(y)).view(-1, 1, SIDE, SIDE),
+    )
+
+
+OPERATORS = {
+    "identity": rv.Identity(),
+    "valid blur": _blur(),
+    "inpainting": Operator(lambda x: x.masked_fill(~KNOWN, 0), lambda y: y.masked_fill(~KNOWN, 0)),
+    "dense": _dense(),
+    "one coil": rv.MRI(rv.mri.gaussian_mask((SIDE, SIDE), 3, seed=0)),
+    "four coils": rv.MRI(
+        rv.mri.equispaced_mask(SIDE, 3, 0.15), rv.mri.phantom_scan((SIDE, SIDE), 4).maps
+    ),
+}
+every_operator = pytest.mark.parametrize("A", OPERATORS.values(), ids=OPERATORS)
+every_loop = pytest.mark.parametrize(
+    "A", [OPERATORS[name] for name in ("identity", "valid blur", "one coil")]
+)
+
+
+def measure(A, image=IMAGE):
+    y = A(image)
+    return y + NOISE * Draw(3).like(y)
+
+
+@every_operator
+def test_defaults_recover_a_piecewise_constant_image(A):
+    assert relative_error(rv.reconstruct(measure(A), A), IMAGE) < 0.05
+    assert relative_error(rv.reconstruct(measure(A), A, NOISE), IMAGE) < 0.05
+
+
+@every_operator
+def test_the_result_is_a_fixed_point_of_a_proximal_gradient_step(A):
+    y, weight = measure(A), 0.01
+    x = rv.tv_reconstruct(y, A, weight).value
+    moved = x + A.adjoint(y - A(x))
+    assert (rv.ops.tv_prox(moved, weight, 1e-5) - x).norm() < 0.05 * (moved - x).norm()
+
+
+@pytest.mark.parametrize("name", ["identity", "one coil"])
+def test_shortcuts_reach_the_same_minimum(name):
+    A = OPERATORS[name]
+    fast, slow = (rv.tv_reconstruct(measure(A), B, 0.02).value for B in (A, plain(A)))
+    assert_near(fast, slow, 2e-3)
+
+
+@every_loop
+@pytest.mark.parametrize("factor", [1e-20, 1e20])
+def test_the_units_of_the_data_do_not_matter(A, factor):
+    y = measure(A)
+    assert_near(rv.reconstruct(y * factor, A) / factor, rv.reconstruct(y, A), 1e-3)
+
+
+@pytest.mark.parametrize("gain", [1e-9, 1e9])
+def test_the_units_of_the_operator_do_not_matter(gain):
+    A = OPERATORS["valid blur"]
+    assert_near(
+        rv.reconstruct(measure(A), plain(A, gain)) * gain, rv.reconstruct(measure(A), A), 2e-3
+    )
+
+
+@every_loop
+def test_items_are_independent_and_only_nan_is_flagged(A):
+    y = measure(A)
+    with pytest.warns(rv.ConvergenceWarning, match="1 of 5"):
+        batch = rv.tv_reconstruct(torch.cat([y, 0 * y, 1e15 * y, A(IMAGE**0), torch.nan * y]), A)
+    assert batch.converged.tolist() == [True, True, True, True, False]
+    assert_near(batch.value[:1], rv.reconstruct(y, A), 1e-3)
+    assert not batch.value[1].any()
+    assert_near(batch.value[3:4], IMAGE**0, 1e-3)
+    assert rv.reconstruct(y[:0], A).shape == (0, 1, SIDE, SIDE)
+
+
+@every_loop
+def test_weights_may_be_per_item_and_double_stays_double(A):
+    y = measure(A, IMAGE.double())
+    both = rv.tv_reconstruct(torch.cat([y, y]), A, torch.tensor([2**-7, 2**-2])).value
+    assert both.real.dtype == torch.float64
+    assert_near(both[1:], rv.tv_reconstruct(y, A, 2**-2).value, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["inpainting", "one coil"])
+def test_unmeasured_entries_are_ignored(name):
+    A = OPERATORS[name]
+    y = measure(A)
+    hidden = y.masked_fill(A(Draw().like(IMAGE)) == 0, torch.nan)
+    assert torch.equal(rv.reconstruct(hidden, A), rv.reconstruct(y, A))
+
+
+@pytest.mark.parametrize("name", ["valid blur", "inpainting", "dense"])
+def test_exact_data_converge(name):
+    A = OPERATORS[name]
+    assert relative_error(rv.reconstruct(A(IMAGE), A, 0), IMAGE) < 0.05
+
+
+@pytest.mark.parametrize("name", ["identity", "valid blur"])
+def test_nonnegative(name):
+    A = OPERATORS[name]
+    y = measure(A, (IMAGE - 0.5).clamp(min=0))
+    assert rv.tv_reconstruct(y, A, 0.002).value.min() < 0
+    assert rv.tv_reconstruct(y, A, 0.002, nonnegative=True).value.min() == 0
+
+
+@pytest.mark.parametrize("name", ["valid blur", "inpainting", "one coil", "four coils"])
+def test_heavy_weights_converge(name):
+    A, weights = OPERATORS[name], torch.tensor([0.03, 0.1, 0.3, 1, 100])
+    y = torch.cat([measure(A)] * len(weights))
+    assert rv.tv_reconstruct(y, A, weights, max_iter=400).converged.all()
+
+
+def test_one_stiff_pixel_that_power_iteration_misses_does_not_ring():
+    gains = torch.ones(128, 128)
+    gains[40, 50] = 1.15
+    y = gains * single(Draw().uniform(1, 1, 128, 128))
+    assert rv.tv_reconstruct(y, Operator(gains.mul, gains.mul), 0.02, max_iter=100).converged
+
+
+@every_loop
+def test_too_few_iterations_are_reported_unless_tol_is_zero(A):
+    with pytest.warns(rv.ConvergenceWarning, match="max_iter"):
+        assert not rv.tv_reconstruct(measure(A), A, max_iter=1).converged
+    assert rv.tv_reconstruct(measure(A), A, tol=0, max_iter=7).iterations == 7
+
+
+def test_derivatives_are_refused():
+    gain = torch.tensor(2.0, requires_grad=True)
+    A = rv.Identity()
+    for y, B in [(IMAGE.clone().requires_grad_(), A), (IMAGE, plain(A, gain))]:
+        with pytest.raises(NotImplementedError, match="no derivatives"):
+            rv.reconstruct(y, B).sum().backward()
+    with pytest.raises(NotImplementedError, match="no derivatives"):
+        torch.func.jvp(lambda y: rv.reconstruct(y, A), (IMAGE,), (IMAGE,))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"A": torch.eye(3)}, TypeError, "LinearOperator"),
+        ({"y": IMAGE.long()}, TypeError, "floating-point"),
+        ({"y": IMAGE[0]}, ValueError, r"\(B, C, H, W\)"),
+        ({"weight": 0}, ValueError, "positive"),
+        ({"noise_std": -1}, ValueError, "noise_std: .*not negative"),
+        ({"weight": 1, "noise_std": 1}, ValueError, "got both"),
+        ({"y": IMAGE * 1j, "nonnegative": True}, ValueError, "real images"),
+    ],
+)
+def test_bad_input_is_explained(arguments, error, message):
+    with pytest.raises(error, match=message):
+        rv.tv_reconstruct(**{"y": IMAGE, "A": rv.Identity()} | arguments)
+
+
+def test_bsd68_at_sigma_25(data_dir):
+    scores = []
+    for seed, path in enumerate(sorted((data_dir / "bsd68").glob("*.png"))):
+        clean = torch.from_numpy(np.asarray(Image.open(path)) / 255).float()[None, None]
+        restored = rv.reconstruct(clean + 25 / 255 * Draw(seed).like(clean), rv.Identity())
+        scores.append(-10 * (restored.clamp(0, 1) - clean).square().mean().log10())
+    print(f"BSD68: {np.mean(scores):.2f} dB")
+    assert len(scores) == 68
+    assert np.mean(scores) >= 27.4
