@@ -20,11 +20,8 @@ from harness import Comparison, Contender
 from resolvent._total_variation import differences, dot
 
 PEER_ITERATIONS = 100
-# Chosen against the answer. With its own ADMM penalty BART needs many more iterations.
-BART_OPTIONS = {
-    "BART, tuned penalty": "-u 0.015 -R T:3:0:0.002",
-    "BART, default penalty": "-i 300 -R T:3:0:0.003",
-}
+# Chosen against the answer. With its default ADMM penalty, -u, BART needs many more iterations.
+BART_TV = "pics -S -d 0 -u 0.015 -R T:3:0:0.002"
 
 
 def _denoise(size: tuple[int, int], weight: float) -> Comparison:
@@ -81,15 +78,17 @@ def _scan(folder: Path) -> Comparison:
         if shutil.which("bart"):
             calibration = mri_peers.bart_espirit(kspace)
             maps = calibration.convert(calibration.run())
-            for name, options in BART_OPTIONS.items():
-                found[name] = mri_peers._bart(f"pics -S -d 0 {options}", [kspace, maps])
+            pics = found["BART pics alone"] = mri_peers._bart(BART_TV, [kspace, maps])
+            found["BART ecalib and pics"] = Contender(
+                lambda: calibration.run() and pics.run(), pics.convert
+            )
         return found
 
     def psnr(image: Tensor) -> float:
         return float(10 * torch.log10(truth.max() ** 2 / (image.abs() - truth).square().mean()))
 
     return Comparison(
-        "MRI with TV: a measured 230×180 scan, 8 coils; BART's maps are not timed",
+        "MRI with TV: a measured 230×180 scan, 8 coils",
         contenders,
         "PSNR",
         psnr,

@@ -26,7 +26,7 @@ def prepare(
     if isinstance(weight, Tensor):
         check_data("weight", weight)
     x = x.to(working_dtype(x))
-    planes = torch.cat([x.real, x.imag], 1) if x.is_complex() else x
+    planes = to_planes(x)
     if dual is not None:
         check_data("dual", dual, x.device)
         shape = (planes.shape[0], 2, *planes.shape[1:])
@@ -38,6 +38,10 @@ def prepare(
         dual = dual.detach().to(real_dtype(x.dtype))
     weight = per_item("weight", weight, x, x.dtype)
     return planes, weight, dual, DEFAULT_TOL if tol is None else float(tol)
+
+
+def to_planes(x: Tensor) -> Tensor:
+    return torch.cat([x.real, x.imag], 1) if x.is_complex() else x
 
 
 def from_planes(planes: Tensor, like: Tensor) -> Tensor:

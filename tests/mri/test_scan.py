@@ -164,6 +164,13 @@ def test_given_maps_combine_fully_sampled_coils_without_bias():
     torch.testing.assert_close(reconstruct_scan(KSPACE, maps=MAPS), combined)
 
 
+def test_pixels_that_the_maps_leave_out_are_zero():
+    inside = IMAGE != 0
+    image = reconstruct_scan(MEASURED, maps=MAPS * inside)
+    assert not image[~inside].any()
+    assert relative_error(image, IMAGE) < 0.05
+
+
 def test_given_maps_of_zeros_give_zeros():
     assert not reconstruct_scan(MEASURED, maps=0 * MAPS).any()
 

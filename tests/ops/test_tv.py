@@ -110,7 +110,7 @@ def test_failure_is_reported(device):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "tol", "error"), [(torch.float32, None, 0.05), (torch.float64, 1e-7, 0.005)]
+    ("dtype", "tol", "error"), [(torch.float32, None, 0.05), (torch.float64, 1e-9, 0.002)]
 )
 def test_gradients_approach_finite_differences(dtype, tol, error):
     x, target = blocks(48, 48), blocks(48, 48).roll(1, 3)
@@ -119,10 +119,10 @@ def test_gradients_approach_finite_differences(dtype, tol, error):
         return (rv.ops.tv_prox(x, weight, **stopping) - target).square().sum()
 
     leaves = x.to(dtype, copy=True).requires_grad_(), torch.tensor(0.1, requires_grad=True)
-    by_x, by_weight = torch.autograd.grad(loss(*leaves, tol=tol), leaves)
+    by_x, by_weight = torch.autograd.grad(loss(*leaves, tol=tol, max_iter=10**5), leaves)
     for dx, dw in [(by_x.double(), 0), (0, 1)]:
-        up, down = (loss(x + h * dx, 0.1 + h * dw, tol=0, max_iter=4000) for h in (1e-4, -1e-4))
-        assert relative_error((by_x * dx).sum() + by_weight * dw, (up - down) / 2e-4) < error
+        up, down = (loss(x + h * dx, 0.1 + h * dw, tol=0, max_iter=10**4) for h in (1e-6, -1e-6))
+        assert relative_error((by_x * dx).sum() + by_weight * dw, (up - down) / 2e-6) < error
 
 
 def test_at_a_weight_of_zero_the_derivatives_are_one_sided():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from resolvent import ops
 from resolvent._checks import check_data, over_items, per_item, working_dtype
-from resolvent._total_variation import DEFAULT_MAX_ITER, conclude
+from resolvent._total_variation import DEFAULT_MAX_ITER, conclude, from_planes
 from resolvent.convergence import Solution, check_stopping
 from resolvent.methods.measurement import Measurement, contrast, ratio
 from resolvent.methods.tv_loops import Iterate, accelerated_gradient, admm
@@ -75,6 +75,7 @@ def tv_reconstruct(
         else:
             loop = admm if A.has_closed_form() else accelerated_gradient
             solution = _run(loop(data, chosen, nonnegative), _TOL if tol is None else tol, max_iter)
+            solution = solution._replace(value=from_planes(solution.value, data.rough_image))
         value = solution.value * over_items(data.unit, solution.value)
     if torch.is_grad_enabled():
         # One product finds whichever tensors the operator uses.

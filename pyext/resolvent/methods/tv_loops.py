@@ -1,7 +1,8 @@
 """Two ways to minimise ½|A x - y|² + weight TV(x), for images of about unit size.
 
 Both call the proximal kernel for a few iterations from its last dual, and both measure the same
-residual: the force that is left unbalanced at the image, over the force of the penalty.
+residual: the force that is left unbalanced at the image, over the force of the penalty. They
+keep and yield real planes, on which torch's arithmetic is quicker than on complex numbers.
 """
 
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from torch import Tensor
 
 from resolvent import ops
 from resolvent._checks import over_items
+from resolvent._total_variation import from_planes, to_planes
 from resolvent.methods.measurement import Measurement, contrast, ratio
 from resolvent.solvers import data_consistency
 
@@ -49,12 +51,13 @@ class Iterate(NamedTuple):
 
 def admm(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Iterate]:
     """For an operator with a closed-form solve, whose conditioning then does not matter."""
-    z, dual = data.rough_image, None
-    reach = _REACH * contrast(z).clamp(min=_LEAST_CONTRAST)
+    like = data.rough_image
+    z, dual = to_planes(like), None
+    reach = _REACH * contrast(like).clamp(min=_LEAST_CONTRAST)
     rho, multiplier = weight / reach, torch.zeros_like(z)
     while True:
         previous = z
-        x = data_consistency(data.A, data.y, z - multiplier, rho)
+        x = to_planes(data_consistency(data.A, data.y, from_planes(z - multiplier, like), rho))
         noisy = torch.lerp(z, x, _RELAXATION).add_(multiplier)
         denoised, dual = ops.tv_solve(noisy, reach, dual, 0, _ADMM_PROX_ITERATIONS, nonnegative)
         z = denoised.value
@@ -68,12 +71,12 @@ def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -
     Each takes one product with AᴴA. It is applied to the move and not the image, which keeps small
     slopes accurate and shows at once if the step is too long.
     """
-    A, z, dual = data.A, data.rough_image, None
-    slope = A.adjoint(data.y - A(z))
+    A, like = data.A, data.rough_image
+    z, slope, dual = to_planes(like), to_planes(A.adjoint(data.y - A(like))), None
     curvature = data.largest_curvature(_POWER_ITERATIONS)
     # The penalty's own curvature is about weight / contrast. More momentum than suits it would
     # only amplify the error that the short proximal solves leave.
-    stiffness = ratio(weight, curvature * contrast(z).clamp(min=_LEAST_CONTRAST))
+    stiffness = ratio(weight, curvature * contrast(like).clamp(min=_LEAST_CONTRAST))
     inertia = (1 - _DAMPING * stiffness.sqrt()).clamp(min=0)
     move = bend = torch.zeros_like(z)
     momentum = torch.zeros_like(curvature)
@@ -86,7 +89,7 @@ def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -
         denoised, dual = ops.tv_solve(noisy, step * weight, dual, 0, budget, nonnegative)
         yield Iterate(denoised.value, ((ahead, denoised.value),), noisy)
         last_move, move, z = move, denoised.value - z, denoised.value
-        bend = A.normal(move)
+        bend = to_planes(A.normal(from_planes(move, like)))
         slope = slope - bend
         # This quotient never exceeds |A|², and nears it as soon as the stiffest mode rings.
         length, scaled = _inner(move, move), bend * over_items(step, z)
@@ -96,7 +99,6 @@ def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -
 
 
 def _inner(a: Tensor, b: Tensor) -> Tensor:
-    a, b = (torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in (a, b))
     return torch.linalg.vecdot(a.flatten(1), b.flatten(1))
 
 

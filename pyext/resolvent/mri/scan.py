@@ -32,7 +32,7 @@ _RINGS_PER_CYCLE = 32
 # TV is told of this share of the noise: it has samples to predict, not an image to smooth.
 _TV_NOISE_SHARE = 0.5
 # Each method's tol and max_iter.
-_STOPPING = {"tv": (0.05, 1000), "sense": (1e-4, 500)}
+_STOPPING = {"tv": (0.1, 1000), "sense": (1e-4, 500)}
 
 
 class _Settings(NamedTuple):
@@ -83,7 +83,7 @@ def reconstruct_scan(
         lam: The penalty's weight, one number or (B,), whatever the scale of the data and maps.
             By default it follows from the noise.
         method: "tv" for total variation, or "sense" for CG-SENSE with a quadratic penalty.
-        tol: The residual at which the solver stops: 0.05 for TV, and 1e-4 for CG.
+        tol: The residual at which the solver stops: 0.1 for TV, and 1e-4 for CG.
         max_iter: Where it gives up, with a `ConvergenceWarning`: 1000 for TV, and 500 for CG.
     """
     if method not in get_args(Method):
@@ -158,7 +158,8 @@ def _solve(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) 
     # TV acts on x / envelope, so it charges more in the dark, and nothing for the expected phase.
     envelope = prior.spread * prior.phase
     operator = MRI(_solver_mask(scan.sampled), maps * envelope)
-    return _total_variation(scan, operator, settings) * envelope
+    # It would also paint in the pixels that cropped maps leave out.
+    return _total_variation(scan, operator, settings) * envelope * (power(maps) > 0)
 
 
 def _total_variation(scan: Acquisition, operator: MRI, settings: _Settings) -> Tensor:
