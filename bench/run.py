@@ -6,11 +6,23 @@ from pathlib import Path
 
 import torch
 
+import cut_scores
+import fixed_point
 import mri
+import operators
+import patches
+import radon
 from harness import measure
 from resolvent.cli.info import installation
 
-SUITES = {"mri": mri.comparisons}
+SUITES = {
+    "mri": mri.comparisons,
+    "cut_scores": cut_scores.comparisons,
+    "patches": patches.comparisons,
+    "radon": radon.comparisons,
+    "operators": operators.comparisons,
+    "fixed_point": fixed_point.comparisons,
+}
 
 
 def main() -> None:

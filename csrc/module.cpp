@@ -1,6 +1,11 @@
 // The one translation unit that sees Python. A binding checks its tensors, then runs one kernel;
 // Python allocates the outputs.
+#include "bindings/anderson.h"
 #include "bindings/cg.h"
+#include "bindings/cut_scores.h"
+#include "bindings/fft_filter.h"
+#include "bindings/patches.h"
+#include "bindings/radon.h"
 #include "bindings/sense.h"
 
 #ifndef RV_CUDA_ARCHITECTURES
@@ -33,6 +38,11 @@ PYBIND11_MODULE(RV_MODULE, m) {
   m.def("instruction_set", [] { return kInstructionSetNames[instruction_set]; });
   m.def("use_instruction_set", &use_instruction_set);
 
+  bind_anderson(m);
   bind_cg(m);
+  bind_cut_scores(m);
+  bind_fft_filter(m);
+  bind_patches(m);
+  bind_radon(m);
   bind_sense(m);
 }

@@ -1,5 +1,13 @@
 """Every op and solver, with small inputs. tests/contract checks each promise over this list."""
 
-from cases import mri, solves
+from cases import anderson, cut_scores, mri, operators, patches, radon, solves
 
-CASES = [*mri.CASES, *solves.CASES]
+CASES = [
+    *mri.CASES,
+    *solves.CASES,
+    *cut_scores.CASES,
+    *patches.CASES,
+    *radon.CASES,
+    *operators.CASES,
+    *anderson.CASES,
+]

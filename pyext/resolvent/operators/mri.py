@@ -1,5 +1,6 @@
 """Cartesian MRI."""
 
+
 import torch
 from torch import Tensor
 

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from resolvent import reference
-from resolvent._checks import real_dtype
+from resolvent._checks import real_dtype, values_are_readable
 from resolvent._encoding import check_encoding
 from resolvent.ops import _native
 from resolvent.ops._native import dense
-from resolvent.ops._registry import Derivatives, define
+from resolvent.ops._registry import Derivatives, define, in_forward_mode
 
 
 def masked_fft(x: Tensor, mask: Tensor, maps: Tensor | None = None) -> Tensor:
@@ -32,11 +32,6 @@ def masked_ifft(y: Tensor, mask: Tensor, maps: Tensor | None = None) -> Tensor:
 def masked_normal(x: Tensor, mask: Tensor, maps: Tensor | None = None) -> Tensor:
     """AᴴA x, without forming k-space."""
     return _normal(x, mask, maps)
-
-
-def native_mask(mask: Tensor, dtype: torch.dtype) -> Tensor:
-    """Real weights with four axes."""
-    return dense(mask, real_dtype(dtype)).view((1,) * (4 - mask.ndim) + mask.shape)
 
 
 def _new_image(data: Tensor, maps: Tensor | None, dtype: torch.dtype) -> Tensor:
@@ -61,12 +56,12 @@ def _run(
     kernel: Callable[..., None], data: Tensor, mask: Tensor, maps: Tensor | None, output: Tensor
 ) -> Tensor:
     dtype, target = output.dtype, output
-    data, mask = dense(data, dtype), native_mask(mask, dtype)
+    data, mask = dense(data, dtype), dense(mask, real_dtype(dtype))
     if maps is not None:
         maps = dense(maps, dtype)
     elif data.shape[1] != 1:
         # Channels become batch items.
-        if mask.shape[:2] != (1, 1):
+        if mask.shape[:-2].numel() != 1:
             mask = _channels_as_items(mask.expand(*data.shape[:2], -1, -1).contiguous())
         data, target = _channels_as_items(data), _channels_as_items(output)
     kernel(_native.launch(data), data, mask, maps, target)
@@ -114,8 +109,11 @@ def normal_gradients(call: Any, x: Tensor, v: Tensor, wanted: set[str]) -> dict[
     if "mask" in wanted:
         gradients["mask"] = 2 * masked_fft(v, mask, maps).conj() * _unmasked(x, maps)
     if "maps" in wanted:
-        first = masked_normal(maps * x, mask) * v.conj()
-        gradients["maps"] = first.addcmul(masked_normal(maps * v, mask), x.conj())
+        # These are as large as k-space, so work in place unless they are differentiated in turn.
+        plain = not (torch.is_grad_enabled() or in_forward_mode()) and values_are_readable(v)
+        mul, addcmul = (Tensor.mul_, Tensor.addcmul_) if plain else (Tensor.mul, Tensor.addcmul)
+        first = mul(masked_normal(maps * v, mask), x.conj())
+        gradients["maps"] = addcmul(first, masked_normal(maps * x, mask), v.conj())
     return gradients
 
 
