@@ -16,26 +16,14 @@ def plain(A, gain=1):
     return Operator(lambda x: gain * A(x), lambda y: gain * A.adjoint(y))
 
 
-def _blur():
-    band = (torch.ones(SIDE - 4, SIDE).triu().tril(4)) / 5
-    return Operator(
-        lambda x: band.to(x) @ x @ band.T.to(x), lambda y: band.T.to(y) @ y @ band.to(y)
-    )
-
-
-def _dense():
-    matrix = Draw(2).real(400, SIDE * SIDE) / SIDE
-    return Operator(
-        lambda x: x.flatten(1) @ matrix.T.to(x),
-        lambda y: (y @ matrix.to(y)).view(-1, 1, SIDE, SIDE),
-    )
-
-
 OPERATORS = {
     "identity": rv.Identity(),
-    "valid blur": _blur(),
-    "inpainting": Operator(lambda x: x.masked_fill(~KNOWN, 0), lambda y: y.masked_fill(~KNOWN, 0)),
-    "dense": _dense(),
+    "valid blur": rv.Blur(torch.full((5, 5), 1 / 25), (SIDE, SIDE), "valid"),
+    "circular blur": rv.Blur(torch.full((3, 3), 1 / 9), (SIDE, SIDE)),
+    "downsampling": rv.Downsample(2, (SIDE, SIDE)),
+    "radon": plain(rv.Radon(torch.arange(24) * torch.pi / 24, (SIDE, SIDE)), 1 / 20),
+    "inpainting": rv.Inpaint(KNOWN),
+    "dense": rv.Dense(single(Draw(2).real(400, SIDE**2)) / SIDE, (1, SIDE, SIDE)),
     "one coil": rv.MRI(rv.mri.gaussian_mask((SIDE, SIDE), 3, seed=0)),
     "four coils": rv.MRI(
         rv.mri.equispaced_mask(SIDE, 3, 0.15), rv.mri.phantom_scan((SIDE, SIDE), 4).maps
@@ -43,7 +31,7 @@ OPERATORS = {
 }
 every_operator = pytest.mark.parametrize("A", OPERATORS.values(), ids=OPERATORS)
 every_loop = pytest.mark.parametrize(
-    "A", [OPERATORS[name] for name in ("identity", "valid blur", "one coil")]
+    "A", [OPERATORS[name] for name in ("identity", "valid blur", "radon", "one coil")]
 )
 
 
@@ -66,7 +54,7 @@ def test_the_result_is_a_fixed_point_of_a_proximal_gradient_step(A):
     assert (rv.ops.tv_prox(moved, weight, 1e-5) - x).norm() < 0.05 * (moved - x).norm()
 
 
-@pytest.mark.parametrize("name", ["identity", "one coil"])
+@pytest.mark.parametrize("name", ["identity", "circular blur", "one coil"])
 def test_shortcuts_reach_the_same_minimum(name):
     A = OPERATORS[name]
     fast, slow = (rv.tv_reconstruct(measure(A), B, 0.02).value for B in (A, plain(A)))
@@ -80,9 +68,9 @@ def test_the_units_of_the_data_do_not_matter(A, factor):
     assert_near(rv.reconstruct(y * factor, A) / factor, rv.reconstruct(y, A), 1e-3)
 
 
-@pytest.mark.parametrize("gain", [1e-9, 1e9])
+@pytest.mark.parametrize("gain", [2**-30, 2**30])
 def test_the_units_of_the_operator_do_not_matter(gain):
-    A = OPERATORS["valid blur"]
+    A = plain(OPERATORS["valid blur"])
     assert_near(
         rv.reconstruct(measure(A), plain(A, gain)) * gain, rv.reconstruct(measure(A), A), 2e-3
     )
@@ -116,13 +104,13 @@ def test_unmeasured_entries_are_ignored(name):
     assert torch.equal(rv.reconstruct(hidden, A), rv.reconstruct(y, A))
 
 
-@pytest.mark.parametrize("name", ["valid blur", "inpainting", "dense"])
+@pytest.mark.parametrize("name", ["valid blur", "inpainting", "radon"])
 def test_exact_data_converge(name):
     A = OPERATORS[name]
     assert relative_error(rv.reconstruct(A(IMAGE), A, 0), IMAGE) < 0.05
 
 
-@pytest.mark.parametrize("name", ["identity", "valid blur"])
+@pytest.mark.parametrize("name", ["identity", "valid blur", "radon"])
 def test_nonnegative(name):
     A = OPERATORS[name]
     y = measure(A, (IMAGE - 0.5).clamp(min=0))
@@ -130,7 +118,7 @@ def test_nonnegative(name):
     assert rv.tv_reconstruct(y, A, 0.002, nonnegative=True).value.min() == 0
 
 
-@pytest.mark.parametrize("name", ["valid blur", "inpainting", "one coil", "four coils"])
+@pytest.mark.parametrize("name", ["valid blur", "inpainting", "radon", "four coils"])
 def test_heavy_weights_converge(name):
     A, weights = OPERATORS[name], torch.tensor([0.03, 0.1, 0.3, 1, 100])
     y = torch.cat([measure(A)] * len(weights))

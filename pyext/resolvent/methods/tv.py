@@ -26,6 +26,8 @@ _STRENGTH = 0.97
 _NOISE_POWER = 1 / 3
 _CHANNEL_POWER = 0.42
 _LEAST_NOISE = 0.01
+# The noise that a solve in single precision leaves in a flat image.
+_ROUNDING = 1e-5
 
 
 def tv_reconstruct(
@@ -94,7 +96,7 @@ def default_weight(data: Measurement, noise_std: Tensor) -> Tensor:
     """
     signal = data.gain * contrast(data.rough_image)
     # Even exact data need a weight, to settle what they leave open.
-    noise_std = torch.maximum(noise_std, _LEAST_NOISE * signal).clamp(min=1e-6 * data.gain)
+    noise_std = torch.maximum(noise_std, _LEAST_NOISE * signal).clamp(min=_ROUNDING * data.gain)
     faintness = ratio(noise_std, torch.maximum(signal, noise_std)) ** _NOISE_POWER
     channels = data.rough_image.shape[1] ** _CHANNEL_POWER
     return _STRENGTH * channels * faintness * data.gain * noise_std
