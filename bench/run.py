@@ -12,6 +12,7 @@ import mri
 import operators
 import patches
 import radon
+import tv
 from harness import measure
 from resolvent.cli.info import installation
 
@@ -22,6 +23,7 @@ SUITES = {
     "radon": radon.comparisons,
     "operators": operators.comparisons,
     "fixed_point": fixed_point.comparisons,
+    "tv": tv.comparisons,
 }
 
 

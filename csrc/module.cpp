@@ -7,6 +7,7 @@
 #include "bindings/patches.h"
 #include "bindings/radon.h"
 #include "bindings/sense.h"
+#include "bindings/tv.h"
 
 #ifndef RV_CUDA_ARCHITECTURES
 #define RV_CUDA_ARCHITECTURES ""
@@ -45,4 +46,5 @@ PYBIND11_MODULE(RV_MODULE, m) {
   bind_patches(m);
   bind_radon(m);
   bind_sense(m);
+  bind_tv(m);
 }

@@ -1,6 +1,4 @@
-#include <algorithm>
-#include <vector>
-
+#include "cuda/poll.cuh"
 #include "cuda/sense_operator.cuh"
 
 namespace rv::cuda {
@@ -81,13 +79,6 @@ __global__ void report_lines(SenseSolve<T> op, int count, Selection selection,
                          int64_t(block_max(double(own.iterations)))};
     if (threadIdx.x == 0) all.report(op, item);
   });
-}
-
-bool any_active(const Context& context, const bool* active, int64_t batch) {
-  std::vector<char> flags(batch);
-  check(cudaMemcpyAsync(flags.data(), active, batch, cudaMemcpyDeviceToHost, stream_of(context)));
-  check(cudaStreamSynchronize(stream_of(context)));
-  return std::any_of(flags.begin(), flags.end(), [](char flag) { return flag; });
 }
 
 template <class T>

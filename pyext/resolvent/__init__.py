@@ -6,6 +6,7 @@ from types import ModuleType
 from resolvent import ct, metrics, mri, ops, reference
 from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
+from resolvent.methods import reconstruct, tv_reconstruct
 from resolvent.noise import estimate_noise
 from resolvent.operators import (
     MRI,
@@ -52,9 +53,11 @@ __all__ = [
     "motion_kernel",
     "mri",
     "ops",
+    "reconstruct",
     "reference",
     "shake_kernel",
     "solve",
+    "tv_reconstruct",
 ]
 
 

@@ -1,6 +1,6 @@
 """Every op and solver, with small inputs. tests/contract checks each promise over this list."""
 
-from cases import anderson, cut_scores, mri, operators, patches, radon, solves
+from cases import anderson, cut_scores, mri, operators, patches, radon, solves, tv
 
 CASES = [
     *mri.CASES,
@@ -10,4 +10,5 @@ CASES = [
     *radon.CASES,
     *operators.CASES,
     *anderson.CASES,
+    *tv.CASES,
 ]

@@ -1,6 +1,6 @@
 """Times each op beside its reference, for `resolvent bench`."""
 
-from resolvent.benchmarks import anderson, cut_scores, filtering, mri, patches, radon
+from resolvent.benchmarks import anderson, cut_scores, filtering, mri, patches, radon, tv
 from resolvent.benchmarks.mri import solve_speedup
 from resolvent.benchmarks.timing import Timing, Workload, median_times, time_workload
 
@@ -12,6 +12,7 @@ FAMILIES = [
     radon.workloads,
     filtering.workloads,
     anderson.workloads,
+    tv.workloads,
 ]
 
 __all__ = ["FAMILIES", "Timing", "Workload", "median_times", "solve_speedup", "time_workload"]

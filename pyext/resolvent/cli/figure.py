@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from resolvent.cli.terminal import _one_line
+from resolvent.cli.terminal import one_line
 from resolvent.io.output import replacing
 
 _PANEL_INCHES = 4
@@ -87,5 +87,5 @@ def _shrunk(image: Tensor) -> Tensor:
 
 
 def _fitted(title: str) -> str:
-    text, half = _one_line(title).plain, _TITLE_LETTERS // 2
+    text, half = one_line(title).plain, _TITLE_LETTERS // 2
     return text if len(text) <= _TITLE_LETTERS else f"{text[:half]}…{text[-half:]}"

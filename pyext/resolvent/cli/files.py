@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from resolvent.cli.figure import check_figure
-from resolvent.cli.terminal import _USER_ERRORS, _describe, note, progress_bar, say
+from resolvent.cli.terminal import USER_ERRORS, describe, note, progress_bar, say
 from resolvent.io.checkpoint import Checkpoint, fingerprint, open_checkpoint
 from resolvent.io.images import IMAGE_SUFFIXES
 from resolvent.io.output import check_output
@@ -176,8 +176,8 @@ def _run_remaining(work: Work, jobs: list[Job], done: Checkpoint, description: s
                     _run(work, job)
                 except BrokenPipeError:
                     raise
-                except _USER_ERRORS as error:
-                    note(_naming(job.source, _describe(error)), "skipped", "bold red")
+                except USER_ERRORS as error:
+                    note(_naming(job.source, describe(error)), "skipped", "bold red")
                 else:
                     finished += 1
                     if digest := _digest(job):

@@ -74,8 +74,8 @@ def mri(
     from resolvent import io
     from resolvent.io.checkpoint import checkpoint_path, fingerprint, open_checkpoint
     from resolvent.io.formats import files_of
-    from resolvent.io.images import check_capacity
     from resolvent.io.output import check_output
+    from resolvent.io.slices import check_capacity
 
     if lam is not None and not 0 <= lam < math.inf:
         raise ValueError(f"--lam {lam}: expected a finite number that is not negative")
@@ -115,7 +115,7 @@ def mri(
                 done.clear()
                 cause = "all that was sampled is 0" + (", or the maps are" if maps else "")
                 raise ValueError(f"{kspace}: the image is empty: {cause}")
-            io.write_images(output, images, scan)
+            io.write_slices(output, images, scan)
         except KeyboardInterrupt as interruption:
             if len(done):
                 interruption.add_note(

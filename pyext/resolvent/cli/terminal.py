@@ -23,7 +23,7 @@ from rich.text import Text
 Parameters = ParamSpec("Parameters")
 
 # What a user can mend. Anything else is our bug, and keeps its traceback.
-_USER_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryError)
+USER_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryError)
 
 _results = Console(soft_wrap=True)
 _messages = Console(soft_wrap=True, stderr=True)
@@ -34,11 +34,11 @@ class Terminated(KeyboardInterrupt):
 
 
 def say(result: str) -> None:
-    _results.print(_one_line(result))
+    _results.print(one_line(result))
 
 
 def note(message: str, label: str = "note", style: str = "cyan") -> None:
-    _messages.print(Text.assemble((f"{label}: ", style), _one_line(message)))
+    _messages.print(Text.assemble((f"{label}: ", style), one_line(message)))
 
 
 @contextmanager
@@ -67,8 +67,8 @@ def reporting_failures(command: Callable[Parameters, None]) -> Callable[Paramete
                 command(*args, **kwargs)
         except BrokenPipeError:
             raise  # Typer ends quietly when the reader of a pipe has left.
-        except _USER_ERRORS as error:
-            note(_describe(error), "error", "bold red")
+        except USER_ERRORS as error:
+            note(describe(error), "error", "bold red")
             raise typer.Exit(1) from None
         except KeyboardInterrupt as interruption:
             cause = signal.SIGTERM if isinstance(interruption, Terminated) else signal.SIGINT
@@ -78,13 +78,13 @@ def reporting_failures(command: Callable[Parameters, None]) -> Callable[Paramete
     return run
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
     return str(error) or type(error).__name__
 
 
-def _one_line(message: str) -> Text:
+def one_line(message: str) -> Text:
     # Names come from files: Text keeps Rich's markup inert, and escaping does so for a terminal's.
     joined = " ".join(message.splitlines())
     return Text("".join(c if c.isprintable() else ascii(c)[1:-1] for c in joined))

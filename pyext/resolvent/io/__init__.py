@@ -9,8 +9,6 @@ from resolvent.io.scan import Scan, open_scan
 from resolvent.io.slices import write_slices
 from resolvent.io.tomography import Tomography, open_tomography
 
-write_images = write_slices  # the name that cli/mri.py calls
-
 __all__ = [
     "Picture",
     "Scan",

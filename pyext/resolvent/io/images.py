@@ -9,7 +9,6 @@ from torch import Tensor
 
 from resolvent.io.formats import open_array
 from resolvent.io.raster import CODECS, Tags, read_raster
-from resolvent.io.slices import check_capacity as check_capacity  # where cli/mri.py looks for it
 from resolvent.io.stored import Shape, check_input
 
 IMAGE_SUFFIXES = (*CODECS, ".npy", ".mat")

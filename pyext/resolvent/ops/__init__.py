@@ -9,6 +9,7 @@ from resolvent.ops.fourier import masked_fft, masked_ifft, masked_normal
 from resolvent.ops.patches import combine_patches, extract_centered_patches, extract_patches
 from resolvent.ops.radon import radon, radon_adjoint
 from resolvent.ops.sense import sense_solve
+from resolvent.ops.tv import tv_prox, tv_solve
 
 __all__ = [
     "anderson_mix",
@@ -26,4 +27,6 @@ __all__ = [
     "radon",
     "radon_adjoint",
     "sense_solve",
+    "tv_prox",
+    "tv_solve",
 ]

@@ -9,6 +9,7 @@ from resolvent.reference.fourier import masked_fft, masked_ifft, masked_normal
 from resolvent.reference.patches import combine_patches, extract_centered_patches, extract_patches
 from resolvent.reference.radon import radon, radon_adjoint
 from resolvent.reference.sense import sense_solve
+from resolvent.reference.tv import tv_prox, tv_solve
 
 __all__ = [
     "anderson_mix",
@@ -26,4 +27,6 @@ __all__ = [
     "radon",
     "radon_adjoint",
     "sense_solve",
+    "tv_prox",
+    "tv_solve",
 ]
