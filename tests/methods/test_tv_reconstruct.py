@@ -2,12 +2,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from skimage import data
 
 import resolvent as rv
 from support import Draw, Operator, assert_near, relative_error, single
 
 SIDE, NOISE = 32, 0.02
 IMAGE = single(torch.nn.functional.interpolate(Draw().uniform(1, 1, 4, 3), (SIDE, SIDE)))
+PHOTOGRAPH = torch.from_numpy(data.gravel()[:96, :128])[None, None] / 255
 KNOWN = Draw(1).uniform(SIDE, SIDE) < 0.5
 
 
@@ -19,6 +21,7 @@ def plain(A, gain=1):
 OPERATORS = {
     "identity": rv.Identity(),
     "valid blur": rv.Blur(torch.full((5, 5), 1 / 25), (SIDE, SIDE), "valid"),
+    "valid shake": rv.Blur(rv.shake_kernel(6, seed=0), (SIDE, SIDE), "valid"),
     "circular blur": rv.Blur(torch.full((3, 3), 1 / 9), (SIDE, SIDE)),
     "downsampling": rv.Downsample(2, (SIDE, SIDE)),
     "radon": plain(rv.Radon(torch.arange(24) * torch.pi / 24, (SIDE, SIDE)), 1 / 20),
@@ -54,7 +57,7 @@ def test_the_result_is_a_fixed_point_of_a_proximal_gradient_step(A):
     assert (rv.ops.tv_prox(moved, weight, 1e-5) - x).norm() < 0.05 * (moved - x).norm()
 
 
-@pytest.mark.parametrize("name", ["identity", "circular blur", "one coil"])
+@pytest.mark.parametrize("name", ["identity", "circular blur", "valid shake", "one coil"])
 def test_shortcuts_reach_the_same_minimum(name):
     A = OPERATORS[name]
     fast, slow = (rv.tv_reconstruct(measure(A), B, 0.02).value for B in (A, plain(A)))
@@ -123,6 +126,38 @@ def test_heavy_weights_converge(name):
     A, weights = OPERATORS[name], torch.tensor([0.03, 0.1, 0.3, 1, 100])
     y = torch.cat([measure(A)] * len(weights))
     assert rv.tv_reconstruct(y, A, weights, max_iter=400).converged.all()
+
+
+@pytest.mark.parametrize("noise", [0, NOISE])
+def test_a_valid_blur_takes_tens_of_iterations(noise):
+    A = rv.Blur(rv.shake_kernel(15, seed=1), (90, 101), "valid")
+    y = A(PHOTOGRAPH[..., :90, :101])
+    assert rv.tv_reconstruct(y + noise * Draw().like(y), A, max_iter=60).converged
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        Draw().uniform(2, 3, 4, 3),
+        Draw().uniform(3, 3) + 1j * Draw(1).uniform(3, 3),
+        torch.tensor([[1.0, -1.0], [0.5, -0.5]]).double(),
+    ],
+    ids=["one for each plane", "complex", "with no mean"],
+)
+def test_any_valid_blur_reaches_the_same_fit(kernel):
+    A = rv.Blur(kernel, (SIDE - 3, SIDE - 1), "valid")
+    y = measure(A, IMAGE[..., 3:, 1:].double().expand(2, 3, -1, -1))
+    fast, slow = (rv.tv_reconstruct(y, B, 0.05).value for B in (A, plain(A)))
+    assert_near(A(fast), A(slow), 2e-2)
+
+
+@pytest.mark.parametrize(
+    "A", [rv.Downsample(2, (96, 128)), rv.Inpaint(Draw().uniform(96, 128) < 0.3)]
+)
+def test_texture_does_not_pass_for_noise(A):
+    y = A(PHOTOGRAPH)
+    guessed, told = (relative_error(rv.reconstruct(y, A, n), PHOTOGRAPH) for n in (None, 0))
+    assert guessed < 1.005 * told
 
 
 def test_one_stiff_pixel_that_power_iteration_misses_does_not_ring():

@@ -9,13 +9,17 @@ from resolvent import ops
 from resolvent._checks import check_like, over_items, working_dtype
 from resolvent._total_variation import differences, divergence
 from resolvent.noise import estimate_noise
-from resolvent.operators import Identity, LinearOperator
+from resolvent.operators import Downsample, Identity, Inpaint, LinearOperator
 from resolvent.solvers.linear import _item_norms
 
 _CONTRAST_ITERATIONS = 4
 _SMOOTHING_ITERATIONS = 24
 # Of the squared differences in a smooth fit, relative to the operator's squared gain.
 _SMOOTHING = 0.1
+# How many times more power a photograph's finest texture has among every second pixel.
+_TEXTURE_GROWTH = 6
+# Of the finest power. In a busy picture texture grows faster, and would explain real noise away.
+_LEAST_NOISE_SHARE = 0.2
 
 
 def rms(x: Tensor) -> Tensor:
@@ -31,6 +35,17 @@ def ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
 def contrast(x: Tensor) -> Tensor:
     """The root mean square of each item about its channels' means, (B,)."""
     return rms(x - x.mean((2, 3), keepdim=True))
+
+
+def noise_beneath_texture(y: Tensor, known: Tensor | None = None) -> Tensor:
+    """`estimate_noise` of a sharp image, less the share of it that is texture.
+
+    Among every second pixel white noise is as strong as before, and texture is stronger.
+    """
+    fine = estimate_noise(y, known)
+    sparse = estimate_noise(y[..., ::2, ::2], None if known is None else known[..., ::2, ::2])
+    texture = (ratio(sparse, fine).square() - 1).clamp(min=0) / (_TEXTURE_GROWTH - 1)
+    return fine * (1 - texture).clamp(min=_LEAST_NOISE_SHARE).sqrt()
 
 
 def _white_noise(like: Tensor) -> Tensor:
@@ -50,6 +65,9 @@ class Measurement:
     unit: Tensor
     """What each item of y was divided by, and its image must be multiplied by."""
 
+    like: Tensor
+    """A tensor of the image's shape and dtype."""
+
     def __init__(self, y: Tensor, A: LinearOperator) -> None:
         y = y.detach().to(working_dtype(y))
         image = A.adjoint(y)
@@ -59,6 +77,7 @@ class Measurement:
                 f"{tuple(image.shape)}"
             )
         self.A, self._probe = A, _white_noise(image)
+        self.like = self._probe
         response = A(self._probe)
         check_like("y", y, response)
         self.gain = (_item_norms(response) / _item_norms(self._probe)).to(image.real.dtype)
@@ -99,8 +118,12 @@ class Measurement:
         """The smaller of two estimates, since the signal can only add to either."""
         if type(self.A) is Identity:
             return estimate_noise(self.y)
+        is_image = self.y.ndim == 4 and min(self.y.shape[2:]) >= 8
+        if is_image and type(self.A) in (Downsample, Inpaint):
+            # These data have no redundancy, and are as sharp as any image.
+            return noise_beneath_texture(self.y, self.observed)
         level = self._misfit_level()
-        if self.y.ndim == 4 and min(self.y.shape[2:]) >= 8:
+        if is_image:
             direct = estimate_noise(self.y, self.observed)
             level = torch.where(direct > 0, torch.minimum(level, direct), level)
         return level

@@ -12,7 +12,7 @@ from resolvent._checks import check_data, over_items, per_item, working_dtype
 from resolvent._total_variation import DEFAULT_MAX_ITER, conclude, from_planes
 from resolvent.convergence import Solution, check_stopping
 from resolvent.methods.measurement import Measurement, contrast, ratio
-from resolvent.methods.tv_loops import Iterate, accelerated_gradient, admm
+from resolvent.methods.tv_loops import Iterate, loop_for
 from resolvent.operators import Identity, LinearOperator
 from resolvent.ops._registry import in_forward_mode
 from resolvent.solvers.implicit import full_precision
@@ -69,15 +69,15 @@ def tv_reconstruct(
         _NoDerivative.backward(None)
     with torch.no_grad(), full_precision(y):
         data = Measurement(y, A)
-        if nonnegative and data.rough_image.is_complex():
-            raise ValueError(f"nonnegative: expected real images, got {data.rough_image.dtype}")
+        if nonnegative and data.like.is_complex():
+            raise ValueError(f"nonnegative: expected real images, got {data.like.dtype}")
         chosen = _choose_weight(data, weight, noise_std)
         if type(A) is Identity:
             solution, _ = ops.tv_solve(data.y, chosen, None, tol, max_iter, nonnegative)
         else:
-            loop = admm if A.has_closed_form() else accelerated_gradient
-            solution = _run(loop(data, chosen, nonnegative), _TOL if tol is None else tol, max_iter)
-            solution = solution._replace(value=from_planes(solution.value, data.rough_image))
+            iterates = loop_for(A)(data, chosen, nonnegative)
+            solution = _run(iterates, _TOL if tol is None else tol, max_iter)
+            solution = solution._replace(value=from_planes(solution.value, data.like))
         value = solution.value * over_items(data.unit, solution.value)
     if torch.is_grad_enabled():
         # One product finds whichever tensors the operator uses.
@@ -87,19 +87,19 @@ def tv_reconstruct(
     return solution._replace(value=value)
 
 
-def default_weight(data: Measurement, noise_std: Tensor) -> Tensor:
-    """The weight that just holds down the noise in Aᴴy, both in the units of `data`.
+def default_weight(noise_std: Tensor, gain: Tensor, image: Tensor) -> Tensor:
+    """The weight that just holds down the noise in Aᴴy, given a rough `image` of about unit size.
 
     That noise is gain × noise_std in each channel, and the penalty can cancel a force of about
     its weight. The fainter the noise is beside the image, the more real detail a flat region
     would cost, so the weight falls a little faster than the noise does.
     """
-    signal = data.gain * contrast(data.rough_image)
+    signal = gain * contrast(image)
     # Even exact data need a weight, to settle what they leave open.
-    noise_std = torch.maximum(noise_std, _LEAST_NOISE * signal).clamp(min=_ROUNDING * data.gain)
+    noise_std = torch.maximum(noise_std, _LEAST_NOISE * signal).clamp(min=_ROUNDING * gain)
     faintness = ratio(noise_std, torch.maximum(signal, noise_std)) ** _NOISE_POWER
-    channels = data.rough_image.shape[1] ** _CHANNEL_POWER
-    return _STRENGTH * channels * faintness * data.gain * noise_std
+    channels = image.shape[1] ** _CHANNEL_POWER
+    return _STRENGTH * channels * faintness * gain * noise_std
 
 
 def _choose_weight(
@@ -112,8 +112,10 @@ def _choose_weight(
             raise ValueError("weight: expected positive values, got 0; rv.solve does least squares")
         return given / data.unit
     if noise_std is None:
-        return default_weight(data, data.noise_std())
-    return default_weight(data, per_item("noise_std", noise_std, data.y, dtype) / data.unit)
+        level = data.noise_std()
+    else:
+        level = per_item("noise_std", noise_std, data.y, dtype) / data.unit
+    return default_weight(level, data.gain, data.rough_image)
 
 
 def _run(iterates: Iterator[Iterate], tol: float, max_iter: int) -> Solution:

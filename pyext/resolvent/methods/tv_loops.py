@@ -1,33 +1,40 @@
-"""Two ways to minimise ½|A x - y|² + weight TV(x), for images of about unit size.
+"""Three ways to minimise ½|A x - y|² + weight TV(x), for images of about unit size.
 
-Both call the proximal kernel for a few iterations from its last dual, and both measure the same
+All call the proximal kernel for a few iterations from its last dual, and all measure the same
 residual: the force that is left unbalanced at the image, over the force of the penalty. They
 keep and yield real planes, on which torch's arithmetic is quicker than on complex numbers.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from typing import NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from resolvent import ops
 from resolvent._checks import over_items
 from resolvent._total_variation import from_planes, to_planes
 from resolvent.methods.measurement import Measurement, contrast, ratio
+from resolvent.operators import Blur, LinearOperator
+from resolvent.operators.boundary import _fast_size
 from resolvent.solvers import data_consistency
 
 _LEAST_CONTRAST = 1e-4
 
-_ADMM_PROX_ITERATIONS = 16
+# Relaxation and momentum pile up the error of the proximal solves, so these lengthen as a run goes
+# on: their first length, the outer iterations after which it is added again, and the most.
+_ADMM_PROX = 16, 32, 128
+_GRADIENT_PROX = 8, 96, 64
+
 _RELAXATION = 1.6
 # ADMM's proximal weight over the image's contrast, which fixes its penalty in any units.
 _REACH = 0.5
+_BORDER_REACH = 0.25
+# The penalty on the blurred grid, over the geometric mean of the data's and the image's.
+_PULL, _LEAST_PULL = 0.3, 1e-6
 
-# Momentum piles up the error of the proximal solves, so they lengthen as a run goes on.
-_FIRST_PROX_ITERATIONS, _MOST_PROX_ITERATIONS = 8, 64
-_LENGTHEN_EVERY = 96
 _POWER_ITERATIONS = 8
 # Over the largest curvature. With full momentum, steps are stable below 4/3.
 _STEP = 1.1
@@ -49,20 +56,76 @@ class Iterate(NamedTuple):
         return ratio(imbalance, force)
 
 
+def loop_for(A: LinearOperator) -> Callable[[Measurement, Tensor, bool], Iterator[Iterate]]:
+    if type(A) is Blur and A.padding == "valid":
+        return admm_with_unseen_border
+    return admm if A.has_closed_form() else accelerated_gradient
+
+
 def admm(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Iterate]:
     """For an operator with a closed-form solve, whose conditioning then does not matter."""
     like = data.rough_image
     z, dual = to_planes(like), None
     reach = _REACH * contrast(like).clamp(min=_LEAST_CONTRAST)
     rho, multiplier = weight / reach, torch.zeros_like(z)
-    while True:
+    for budget in _prox_budgets(*_ADMM_PROX):
         previous = z
         x = to_planes(data_consistency(data.A, data.y, from_planes(z - multiplier, like), rho))
         noisy = torch.lerp(z, x, _RELAXATION).add_(multiplier)
-        denoised, dual = ops.tv_solve(noisy, reach, dual, 0, _ADMM_PROX_ITERATIONS, nonnegative)
+        denoised, dual = ops.tv_solve(noisy, reach, dual, 0, budget, nonnegative)
         z = denoised.value
         multiplier = noisy - z
         yield Iterate(z, ((x, z), (previous, z)), noisy)
+
+
+def admm_with_unseen_border(
+    data: Measurement, weight: Tensor, nonnegative: bool
+) -> Iterator[Iterate]:
+    """For a valid `Blur`, which is a circular one on a larger grid with its border thrown away.
+
+    The blurred grid is a second split variable, which is drawn to y where that was seen and is free
+    elsewhere. What remains is a circulant solve.
+    """
+    A, y = data.A, data.y
+    assert isinstance(A, Blur)
+    (height, width), taps = A.size, A.kernel.shape[-2:]
+    grid = _fast_size(height), _fast_size(width)
+    circular = Blur(A.kernel.detach(), grid)
+    top, left = ((n - 1) // 2 for n in taps)
+    seen = ..., slice(top, top + y.shape[2]), slice(left, left + y.shape[3])
+    image = ..., slice(height), slice(width)
+
+    # The first guess is y in the image's units, with its edges drawn out. A kernel may sum to 0.
+    total, gain = A.kernel.sum((-2, -1), keepdim=True), over_items(data.gain, y)
+    start = ratio(y, torch.where(total.abs() > gain, total, gain))
+    margins = left, grid[1] - left - y.shape[3], top, grid[0] - top - y.shape[2]
+    guess = from_planes(F.pad(to_planes(start), margins, "replicate"), y)
+    blurred_guess = circular(guess)
+    blurred_guess[seen] = y
+    z, dual = to_planes(guess[image]).clone(), None
+
+    reach = _BORDER_REACH * contrast(start).clamp(min=_LEAST_CONTRAST)
+    rho = weight / reach
+    pull = ratio(_PULL * rho.sqrt(), data.gain).clamp(min=_LEAST_PULL)
+    trust = over_items(1 / (1 + pull), y).to(y.dtype)
+    # Where a variable is free its multiplier stays 0, so only the seen parts are kept.
+    multiplier, misfit, fit = torch.zeros_like(z), torch.zeros_like(y), y
+    lam = rho / pull
+    for budget in _prox_budgets(*_ADMM_PROX):
+        previous = z
+        x = guess + circular.closed_pseudo_inverse(blurred_guess - circular(guess), lam)
+        blurred = circular(x)
+        wanted = torch.lerp(fit, blurred[seen], _RELAXATION).add_(misfit)
+        fit = torch.lerp(wanted, y, trust)
+        misfit = wanted.sub_(fit)
+        torch.sub(fit, misfit, out=blurred_guess.lerp_(blurred, _RELAXATION)[seen])
+        planes = to_planes(x[image])
+        noisy = torch.lerp(z, planes, _RELAXATION).add_(multiplier)
+        denoised, dual = ops.tv_solve(noisy, reach, dual, 0, budget, nonnegative)
+        z = denoised.value
+        multiplier = noisy - z
+        guess.lerp_(x, _RELAXATION)[image] = from_planes(z - multiplier, y)
+        yield Iterate(z, ((planes, z), (previous, z)), noisy)
 
 
 def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Iterate]:
@@ -80,12 +143,11 @@ def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -
     inertia = (1 - _DAMPING * stiffness.sqrt()).clamp(min=0)
     move = bend = torch.zeros_like(z)
     momentum = torch.zeros_like(curvature)
-    for done in count():
+    for budget in _prox_budgets(*_GRADIENT_PROX):
         step = ratio(_STEP, curvature)
         ahead = torch.addcmul(z, over_items(momentum, z), move)
         noisy = torch.addcmul(slope, over_items(-momentum, z), bend)
         noisy = noisy.mul_(over_items(step, z)).add_(ahead)
-        budget = min(_FIRST_PROX_ITERATIONS * (1 + done // _LENGTHEN_EVERY), _MOST_PROX_ITERATIONS)
         denoised, dual = ops.tv_solve(noisy, step * weight, dual, 0, budget, nonnegative)
         yield Iterate(denoised.value, ((ahead, denoised.value),), noisy)
         last_move, move, z = move, denoised.value - z, denoised.value
@@ -96,6 +158,10 @@ def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -
         felt = ratio(_inner(scaled, scaled), _inner(move, scaled) + 1e-3 * length)
         curvature = torch.maximum(curvature, ratio(felt, step))
         momentum = inertia * (momentum * _inner(last_move, move) <= length)
+
+
+def _prox_budgets(first: int, every: int, most: int) -> Iterator[int]:
+    return (min(first * (1 + done // every), most) for done in count())
 
 
 def _inner(a: Tensor, b: Tensor) -> Tensor:
