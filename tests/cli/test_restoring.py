@@ -35,13 +35,13 @@ def events(monkeypatch):
         top: float = 1,
         kernel: Path | None = None,
     ):
-        def restore(x, picture):
+        def restore(source):
             event = events.pop(0) if events else None
             if isinstance(event, Warning):
                 warnings.warn(event, stacklevel=1)
             elif event is not None:
                 raise event
-            return Restored(top - x, f"white is {picture.white:g}")
+            return Restored(top - source.image, f"white is {source.white:g}")
 
         restore_images(
             inputs,

@@ -5,7 +5,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,8 @@ from resolvent.io.output import check_output
 from resolvent.io.stored import check_input
 
 _JOURNAL = ".resolvent.partial"
+# In a job. A power of two, so that its shares add up to exactly one file.
+_STEPS = 2**20
 _DIGEST_SHAPE = (hashlib.sha256().digest_size,)
 
 
@@ -26,6 +28,8 @@ class Job:
     source: Path
     target: Path
     figure: Path | None
+    advance: Callable[[float], None] = lambda share: None
+    """Moves the progress bar on by a share of this job. Work need not call it."""
 
     @property
     def outputs(self) -> list[Path]:
@@ -65,8 +69,8 @@ def process_files(
         job = _single_job(inputs[0], output, figure, suffix)
         _check_jobs([job], writes)
         check_output(job.outputs, [job.source, *companions])
-        with progress_bar(description, 1):
-            _run(work, job)
+        with progress_bar(description, 1) as advance:
+            _run(work, job, advance)
         return
 
     sources = _list_sources(inputs, reads)
@@ -173,7 +177,7 @@ def _run_remaining(work: Work, jobs: list[Job], done: Checkpoint, description: s
         with progress_bar(description, len(jobs), finished) as advance:
             for job in remaining:
                 try:
-                    _run(work, job)
+                    _run(work, job, advance)
                 except BrokenPipeError:
                     raise
                 except USER_ERRORS as error:
@@ -182,7 +186,6 @@ def _run_remaining(work: Work, jobs: list[Job], done: Checkpoint, description: s
                     finished += 1
                     if digest := _digest(job):
                         done.append(np.frombuffer(digest, np.uint8))
-                advance()
     except KeyboardInterrupt as interruption:
         if finished:
             interruption.add_note(
@@ -193,15 +196,25 @@ def _run_remaining(work: Work, jobs: list[Job], done: Checkpoint, description: s
         raise ValueError(f"skipped {len(jobs) - finished} of {len(jobs)} files")
 
 
-def _run(work: Work, job: Job) -> None:
+def _run(work: Work, job: Job, advance: Callable[[float], None]) -> None:
+    left = _STEPS
+
+    def advance_by(share: float) -> None:
+        nonlocal left
+        steps = min(round(share * _STEPS), left)
+        left -= steps
+        advance(steps / _STEPS)
+
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *_, **__: note(
             _naming(job.source, str(text)), "warning", "yellow"
         )
         try:
-            summary = work(job)
+            summary = work(replace(job, advance=advance_by))
         except ValueError as error:
             raise ValueError(_naming(job.source, str(error))) from error
+        finally:
+            advance_by(1)
     say(f"Wrote {job.target}: {summary}" if summary else f"Wrote {job.target}")
 
 

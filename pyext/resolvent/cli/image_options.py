@@ -38,3 +38,28 @@ PageOption = Annotated[
     int | None,
     typer.Option(min=0, help="Page of a multi-page TIFF, counted from 0.", rich_help_panel=_FILES),
 ]
+NoiseOption = Annotated[
+    float | None,
+    typer.Option(
+        help="Standard deviation of the noise, in the file's units: 0 to 255 for 8 bits. "
+        "Higher is smoother. By default, estimated from each image."
+    ),
+]
+WeightOption = Annotated[
+    float | None,
+    typer.Option(help="Weight of total variation, in the file's units, in place of --noise."),
+]
+KernelKeyOption = Annotated[
+    str | None, typer.Option(help="Name of the kernel in a .mat file.", rich_help_panel=_FILES)
+]
+KernelIndexOption = Annotated[
+    int | None,
+    typer.Option(help="Entry of a cell array of kernels, counted from 0.", rich_help_panel=_FILES),
+]
+MaskKeyOption = Annotated[
+    str | None, typer.Option(help="Name of the mask in a .mat file.", rich_help_panel=_FILES)
+]
+MaskAxesOption = Annotated[
+    str | None,
+    typer.Option(metavar="LETTERS", help="As --axes, for the mask.", rich_help_panel=_FILES),
+]

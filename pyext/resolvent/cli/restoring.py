@@ -10,7 +10,19 @@ from torch import Tensor
 from resolvent.cli.figure import save_figure
 from resolvent.cli.files import Job, decoders_silenced, process_files
 from resolvent.io.image_output import check_format, write_image
-from resolvent.io.images import Picture, has_fixed_range, read_picture
+from resolvent.io.images import has_fixed_range, read_picture
+from resolvent.io.jpeg import quantization_step
+
+
+class Source(NamedTuple):
+    image: Tensor
+    """(1, C, H, W) on the chosen device. It must not be changed."""
+    white: float
+    """Divide an amount in the file's units by this."""
+    jpeg_step: float
+    """How coarsely the file was quantised, in the units of `image`. 0 unless it is a JPEG."""
+    advance: Callable[[float], None]
+    """Moves the progress bar on by a share of this image."""
 
 
 class Restored(NamedTuple):
@@ -23,7 +35,7 @@ class Restored(NamedTuple):
 def restore_images(
     inputs: Sequence[Path],
     output: Path,
-    restore: Callable[[Tensor, Picture], Restored],
+    restore: Callable[[Source], Restored],
     *,
     description: str,
     settings: Mapping[str, object],
@@ -38,10 +50,8 @@ def restore_images(
 ) -> None:
     """Read each image, restore it, and write it back in the form that it came in.
 
-    `restore` gets the pixels (1, C, H, W) on `device`, which it must not change, and the picture
-    for its units; it raises ValueError for an image that it cannot take. NaN and infinity are
-    refused unless `allow_missing`. The other arguments are those of `process_files` and
-    `read_picture`.
+    `restore` raises ValueError for an image that it cannot take. NaN and infinity are refused
+    unless `allow_missing`. The other arguments are those of `process_files` and `read_picture`.
     """
 
     def work(job: Job) -> str:
@@ -51,8 +61,10 @@ def restore_images(
         check_format(job.target, len(pixels), picture.alpha is not None)
         if not allow_missing and (count := int((~pixels.isfinite()).sum())):
             raise ValueError(f"NaN or infinity in {count} of its {pixels.numel()} values")
+        step = quantization_step(job.source) / picture.white
+        source = Source(pixels[None].to(device), picture.white, step, job.advance)
         with torch.no_grad():
-            (image,), remark = restore(pixels[None].to(device), picture)
+            (image,), remark = restore(source)
         if not image.isfinite().all():
             raise ValueError("the result is not finite")
         write_image(job.target, image, like=picture)

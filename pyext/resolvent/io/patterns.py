@@ -47,13 +47,13 @@ def read_kernel(
     return kernel.float()
 
 
-def read_mask(path: str | Path, key: str | None = None) -> Tensor:
+def read_mask(path: str | Path, key: str | None = None, axes: str | None = None) -> Tensor:
     """Booleans (1, H, W), or (C, H, W) from an array with channels.
 
     They are true where an array is not 0, and where a picture is bright. If a picture is
-    partly transparent, they are true where it is opaque.
+    partly transparent, they are true where it is opaque. `key` and `axes` are as for `read_image`.
     """
-    picture = read_picture(path, key=key, option_prefix="--mask-")
+    picture = read_picture(path, key=key, axes=axes, option_prefix="--mask-")
     values = picture.pixels
     if values.is_complex() or not values.isfinite().all() or (values < 0).any():
         raise ValueError(f"{path}: a mask must be real, finite and not negative")

@@ -1,0 +1,201 @@
+import io
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+from skimage import data
+from skimage.restoration import inpaint_biharmonic
+
+import resolvent as rv
+from resolvent import photo
+from resolvent.photo import tiling
+from support import Draw, assert_near
+
+SCENE = F.avg_pool2d(torch.from_numpy(data.astronaut()).permute(2, 0, 1)[None] / 255, 2)
+SCENE = SCENE[..., 10:130, 60:204].contiguous()
+SMALL = SCENE[..., 30:54, 40:70]
+SHAKE = rv.shake_kernel(9, seed=1)
+
+
+def scattered(like, share=0.5):
+    return Draw(1).uniform(*like.shape[2:]) < share
+
+
+TASKS = {
+    "denoise": photo.denoise,
+    "deblur": lambda y, **options: photo.deblur(y, SHAKE, **options),
+    "upscale": lambda y, **options: photo.upscale(y, 1.5, **options),
+    "inpaint": lambda y, **options: photo.inpaint(y, scattered(y), denoise=True, **options),
+}
+every_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+
+
+def noisy(x, level=0.04):
+    return x + level * Draw(3).like(x)
+
+
+def psnr(x, truth):
+    return -10 * math.log10((x - truth).square().mean())
+
+
+def blurred(kernel):
+    """A photograph with real borders, and the part of the scene that lines up with it."""
+    y = rv.Blur(kernel, SCENE.shape[2:], "valid")(SCENE)
+    top, left = ((n - 1) // 2 for n in kernel.shape)
+    return y, SCENE.narrow(2, top, y.shape[2]).narrow(3, left, y.shape[3])
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(
+    size=st.tuples(st.integers(1, 90), st.integers(1, 90)),
+    margin=st.integers(1, 6),
+    factor=st.sampled_from([Fraction(1), Fraction(3), Fraction(3, 2), Fraction(7, 5)]),
+)
+def test_tiles_cover_each_pixel_once_and_in_its_place(size, margin, factor):
+    def enlarge(x):
+        down, across = (torch.arange(math.floor(n * factor)) for n in x.shape[2:])
+        p, q = factor.as_integer_ratio()
+        return x[..., (down * q // p)[:, None], across * q // p]
+
+    x, shares = Draw().real(2, 1, *size), []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tiling, "_CPU_SIDE", 16)
+        assert_near(tiling.in_tiles(enlarge, [x], margin, shares.append, factor), enlarge(x), 1e-12)
+    assert sum(shares) == pytest.approx(1)
+
+
+@every_task
+def test_tiles_leave_no_seams_and_share_one_weight(task, monkeypatch):
+    y, shares = noisy(blurred(SHAKE)[0], 0.02), []
+    y[..., 70:] *= 0.3
+    whole = task(y)
+    monkeypatch.setattr(tiling, "_CPU_SIDE", 32)
+    tiled = task(y, advance=shares.append)
+    assert len(shares) >= 4
+    assert sum(shares) == pytest.approx(1)
+    assert_near(tiled.weight, whole.weight, 1e-3)
+    for axis in (2, 3):
+        assert (tiled.image - whole.image).square().mean((1, axis)).sqrt().max() < 2.5 / 255
+
+
+@every_task
+def test_units_and_neighbours_in_a_batch_do_not_matter(task):
+    y = noisy(SMALL)
+    alone, batch = task(y), task(torch.cat([1e-12 * y, 0 * y, y**0, 1e12 * y]))
+    assert_near(batch.image[:1] * 1e12, alone.image, 2e-3)
+    assert_near(batch.image[3:] / 1e12, alone.image, 2e-3)
+    assert not batch.image[1].any()
+    assert (batch.image[2] - 1).abs().max() < 1e-3
+
+
+@every_task
+def test_the_reported_noise_or_weight_repeats_the_result(task):
+    y = noisy(torch.complex(SMALL.double(), SMALL.double().flip(2)), 0.2)
+    first = task(y)
+    assert first.image.dtype == torch.complex128
+    assert first.noise_std.item() == pytest.approx(float((y.real - SMALL).std()) * 2**0.5, rel=0.25)
+    assert_near(task(y, noise_std=first.noise_std).image, first.image, 1e-6)
+    assert_near(task(y, weight=first.weight).image, first.image, 1e-6)
+
+
+@every_task
+def test_a_blown_out_tile_converges(task):
+    y = torch.ones(1, 1, 200, 200)
+    y[..., :3, :3] = 0.99
+    assert (task(y, noise_std=0.02).image - 1).abs().max() < 0.01
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 7), (5, 2)])
+def test_tiny_images(size):
+    y = SCENE[..., : size[0], : size[1]]
+    assert photo.denoise(y, jpeg_step=0.01).image.shape == y.shape
+    assert photo.upscale(y, 3).image.shape == (1, 3, 3 * size[0], 3 * size[1])
+    assert_near(photo.deblur(y, torch.ones(1, 1)).image, y, 0.1)
+
+
+@pytest.mark.parametrize("level", [0, 0.01])
+@pytest.mark.parametrize("kernel", [SHAKE, rv.shake_kernel(12, 2)[1:-1], rv.motion_kernel(9, 0.5)])
+def test_deblurring_lines_up_and_does_not_ring_at_the_border(kernel, level):
+    kernel = kernel / kernel.sum()
+    y, truth = blurred(kernel)
+    x = photo.deblur(noisy(y, level), kernel).image
+    assert psnr(x, truth) > psnr(y, truth) + 5
+    rim = ~F.pad(torch.ones(y.shape[2] - 8, y.shape[3] - 8), (4,) * 4).bool()
+    assert psnr(x[..., rim], truth[..., rim]) > psnr(y[..., rim], truth[..., rim]) + 2
+
+
+def test_a_frame_of_zeros_round_a_kernel_changes_nothing():
+    framed = F.pad(SHAKE, (40, 40, 7, 7))
+    assert torch.equal(photo.deblur(SMALL, framed).image, photo.deblur(SMALL, SHAKE).image)
+
+
+@pytest.mark.parametrize(("task", "level", "gain"), [("denoise", 0.04, 0.5), ("deblur", 0.01, 1)])
+def test_noise_that_jpeg_hides_is_found(task, level, gain):
+    y, truth = blurred(SHAKE) if task == "deblur" else (SCENE, SCENE)
+    samples = (255 * noisy(y, level)[0]).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
+    Image.fromarray(samples).save(file := io.BytesIO(), "JPEG", quality=75)
+    y = torch.from_numpy(np.array(Image.open(file))).permute(2, 0, 1)[None] / 255
+    told, untold = (TASKS[task](y, jpeg_step=step).image for step in (9 / 255, 0))
+    assert psnr(told, truth) > psnr(untold, truth) + gain
+
+
+@pytest.mark.parametrize("factor", [1.5, 2, 4])
+@pytest.mark.parametrize("level", [0, 0.04])
+def test_upscaling_beats_bicubic_interpolation(factor, level):
+    y = noisy(rv.Downsample(factor, SCENE.shape[2:], padding="symmetric")(SCENE), level)
+    bicubic = F.interpolate(y, SCENE.shape[2:], mode="bicubic")
+    assert psnr(photo.upscale(y, factor).image, SCENE) > psnr(bicubic, SCENE) + (
+        0.1 if level else 0.5
+    )
+
+
+def test_inpainting_keeps_known_pixels_and_is_near_a_direct_biharmonic_solve():
+    x = SCENE[..., 20:84, 30:94]
+    missing = scattered(x, 0.7)
+    missing[20:36, 40:] = True
+    filled = photo.inpaint(x.masked_fill(missing, 9), missing).image
+    assert torch.equal(filled[..., ~missing], x[..., ~missing])
+    assert torch.equal(photo.inpaint(x.masked_fill(missing, math.nan)).image, filled)
+    direct = inpaint_biharmonic(x[0].numpy(), missing.numpy(), channel_axis=0)
+    assert psnr(filled, x) > psnr(torch.from_numpy(direct), x) - 0.5
+
+
+@pytest.mark.parametrize("denoise", [False, True])
+def test_a_hole_wider_than_a_tile_is_bridged(denoise, monkeypatch):
+    monkeypatch.setattr(tiling, "_CPU_SIDE", 32)
+    ramp = torch.linspace(0, 1, 301).expand(1, 1, 21, -1)
+    filled = photo.inpaint(ramp, (ramp > 0.1) & (ramp < 0.9), denoise=denoise).image
+    assert (filled - ramp).abs().max() < 0.05
+
+
+def test_inpainting_can_denoise_too():
+    y, missing = noisy(SCENE, 0.08), scattered(SCENE)
+    kept, cleaned = (photo.inpaint(y, missing, denoise=flag).image for flag in (False, True))
+    assert psnr(cleaned, SCENE) > psnr(kept, SCENE) + 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: photo.denoise(SMALL[0]), r"\(B, C, H, W\)"),
+        (lambda: photo.denoise(SMALL[:, :0]), "expected pixels"),
+        (lambda: photo.denoise(SMALL / 0), "finite"),
+        (lambda: photo.denoise(SMALL, noise_std=1, weight=1), "got both"),
+        (lambda: photo.deblur(SMALL, SHAKE[None]), r"real \(h, w\)"),
+        (lambda: photo.deblur(SMALL, 0 * SHAKE), "not all 0"),
+        (lambda: photo.deblur(SMALL, torch.ones(25, 3)), "24x30, got 25x3"),
+        (lambda: photo.upscale(SMALL, math.nan), "above 1"),
+        (lambda: photo.upscale(SMALL, 2, "nearest"), "bicubic"),
+        (lambda: photo.inpaint(SMALL, torch.zeros(3, 3)), "broadcasts"),
+        (lambda: photo.inpaint(SMALL, torch.ones(1)), "every pixel"),
+    ],
+)
+def test_bad_input_is_explained(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
