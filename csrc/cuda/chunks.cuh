@@ -5,13 +5,6 @@
 
 namespace rv::cuda {
 
-__device__ __forceinline__ double warp_sum(double value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value += __shfl_xor_sync(0xffffffffu, value, distance);
-  }
-  return value;
-}
-
 // Calls body(task, lane) on all the lanes of one warp for each task.
 template <class Body>
 __device__ __forceinline__ void for_warps(int tasks, Body body) {

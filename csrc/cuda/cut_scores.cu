@@ -6,15 +6,6 @@ namespace {
 
 __device__ __forceinline__ int lane() { return threadIdx.x % kWarp; }
 
-// Every lane gets the same result.
-template <class T>
-__device__ __forceinline__ T warp_sum(T value) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value += __shfl_xor_sync(0xffffffffu, value, distance);
-  }
-  return value;
-}
-
 // Sums term(i) over a warp, in stretches, so that rounding does not grow with the size.
 template <class T, class Term>
 __device__ __forceinline__ T warp_sum_over(int64_t size, Term term) {

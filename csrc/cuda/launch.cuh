@@ -115,12 +115,24 @@ __device__ __forceinline__ void for_threads(Integer count, Body body) {
   for (Integer i = threadIdx.x; i < count; i += blockDim.x) body(i);
 }
 
+// Over each run of `lanes` lanes, a power of two. All the lanes of a run get the same result.
+template <class T, class Join>
+__device__ __forceinline__ T warp_reduce(T value, Join join, int lanes = kWarp) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
+    value = join(value, __shfl_xor_sync(0xffffffffu, value, distance));
+  }
+  return value;
+}
+
+template <class T>
+__device__ __forceinline__ T warp_sum(T value, int lanes = kWarp) {
+  return warp_reduce(value, [](T a, T b) { return a + b; }, lanes);
+}
+
 // Every thread gets the same result. It is also a barrier.
 template <class Join>
 __device__ __forceinline__ double block_reduce(double value, Join join) {
-  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-    value = join(value, __shfl_xor_sync(0xffffffffu, value, distance));
-  }
+  value = warp_reduce(value, join);
   double* partials = reinterpret_cast<double*>(shared_memory());
   if (threadIdx.x % kWarp == 0) partials[threadIdx.x / kWarp] = value;
   __syncthreads();

@@ -43,11 +43,7 @@ __global__ void __launch_bounds__(kMaxThreads) invert_totals(PatchLayout g, T* s
 // A group is a power of two of lanes within a warp, or the whole block.
 template <class T>
 __device__ __forceinline__ T group_sum(T value, int group) {
-  if (group > kWarp) return T(block_sum(value));
-  for (int distance = group / 2; distance > 0; distance /= 2) {
-    value += __shfl_xor_sync(0xffffffffu, value, distance);
-  }
-  return value;
+  return group > kWarp ? T(block_sum(value)) : warp_sum(value, group);
 }
 
 // Without op.patches it finds the means alone.
