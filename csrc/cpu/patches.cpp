@@ -197,8 +197,40 @@ void paste_rows(const PastePatches<T>& op, const Weights<T>& weights, int64_t it
   }
 }
 
+// Patches of one pixel are the image with its channels last. kReals is the size of an element.
+template <int kReals, class T>
+RV_KERNEL_FUNCTION void move_channels_last(const CutPatches<T> op, Range range) {
+  constexpr int64_t kRun = 64;  // pixels, whose channels are written while they are in cache
+  const int64_t channels = op.layout.channels, pixels = op.layout.channel_size() / kReals;
+  for (int64_t begin = range.begin; begin < range.end;) {
+    const int64_t item = begin / pixels, left = smaller(range.end, (item + 1) * pixels) - begin;
+    const T* source = op.image + (item * (channels - 1) * pixels + begin) * kReals;
+    T* target = op.patches + begin * channels * kReals;
+    begin += left;
+    if (channels == 1) {
+      std::memcpy(target, source, left * kReals * sizeof(T));
+      continue;
+    }
+    for (int64_t run = 0; run < left; run += kRun) {
+      const int64_t end = smaller(run + kRun, left);
+      for (int64_t channel = 0; channel < channels; ++channel) {
+#pragma GCC unroll 4
+        for (int64_t i = run; i < end; ++i) {
+          std::memcpy(target + (i * channels + channel) * kReals,
+                      source + (channel * pixels + i) * kReals, kReals * sizeof(T));
+        }
+      }
+    }
+  }
+}
+
 template <class T>
 void cut_patches(Context& context, const CutPatches<T>& op) {
+  if (op.layout.plane_size() == op.layout.parts && !op.levels) {
+    const auto move = op.layout.parts == 2 ? move_channels_last<2, T> : move_channels_last<1, T>;
+    return share_out<T>(context, op.layout, op.layout.patches(), true,
+                        [&](auto, const Weights<T>&, Range part) { move(op, part); });
+  }
   share_out<T>(
       context, op.layout, op.layout.patches(), true,
       [&](auto row, const Weights<T>& weights, Range part) { cut_range(op, row, weights, part); });

@@ -31,6 +31,8 @@ class Axis(NamedTuple):
 
 
 def pair(name: str, value: Pair) -> tuple[int, int]:
+    if type(value) is int and value > 0:
+        return value, value
     both: Any = value if isinstance(value, (list, tuple)) else (value, value)
     if len(both) != 2 or not (isinstance(both[0], _INTEGERS) and isinstance(both[1], _INTEGERS)):
         raise TypeError(f"{name}: expected an integer or a pair of integers, got {value!r}")

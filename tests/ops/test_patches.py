@@ -62,6 +62,15 @@ def test_the_reference_is_the_loop_over_patches(blend):
     assert_near(image, sums if blend == "sum" else sums / totals, 1e-14)
 
 
+@pytest.mark.sanitize
+@pytest.mark.parametrize("kind", ["real", "complex"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_patches_of_one_pixel(backend, kind, channels):
+    x = single(getattr(Draw(), kind)(2, channels, 5, 15))
+    patches = rv.ops.extract_patches(backend(x), 1, 1)
+    assert torch.equal(patches.cpu()[..., 0, 0], x.flatten(2).mT)
+
+
 @given(
     rows=axes(6),
     columns=axes(36),
@@ -122,12 +131,13 @@ def test_the_mean_of_a_large_bright_patch_is_accurate(device):
 
 
 @pytest.mark.parametrize("blend", BLENDS)
-def test_threads_change_no_bit(threads, blend):
+@pytest.mark.parametrize(("size", "stride"), [((9, 8), (4, 3)), (1, 1)])
+def test_threads_change_no_bit(threads, blend, size, stride):
     x = single(Draw().real(2, 2, 101, 90))
     outcomes = []
     for count in (1, 3):
         threads(count)
-        outcomes.append(everything(rv.ops, x, (9, 8), (4, 3), blend))
+        outcomes.append(everything(rv.ops, x, size, stride, blend))
     assert all(map(torch.equal, *outcomes))
 
 

@@ -5,12 +5,21 @@ op here. None keeps a tensor for the backward pass.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from resolvent._patch_grid import Pair, check_blend, check_combination, check_extraction, pair
+from resolvent._checks import working_dtype
+from resolvent._patch_grid import (
+    Pair,
+    check_blend,
+    check_combination,
+    check_images,
+    pair,
+    patch_grid,
+)
 from resolvent.ops import _native
 from resolvent.ops._native import dense
 from resolvent.ops._registry import Derivatives, define
@@ -45,10 +54,20 @@ def combine_patches(
     return _combine(patches, pair("shape", shape), pair("stride", stride), means, blend)
 
 
+def _patches_shape(shape: Sides, size: Sides, stride: Sides) -> tuple[int, ...]:
+    rows, columns = patch_grid(shape[2:], size, stride)
+    return shape[0], rows.patches * columns.patches, shape[1], rows.size, columns.size
+
+
+# Working the shape out takes as long as cutting a small image.
+_known_shape = lru_cache(maxsize=64)(_patches_shape)
+
+
 def _new_patches(x: Tensor, size: Sides, stride: Sides) -> Tensor:
-    rows, columns, dtype = check_extraction(x, size, stride)
-    count = rows.patches * columns.patches
-    return x.new_empty(x.shape[0], count, x.shape[1], rows.size, columns.size, dtype=dtype)
+    check_images(x)
+    # A compiler's stand-in for a tensor has symbols for sizes, which cannot be keys.
+    find = _known_shape if type(x) is Tensor else _patches_shape
+    return x.new_empty(*find(x.shape, tuple(size), tuple(stride)), dtype=working_dtype(x))
 
 
 def _new_patches_and_levels(
