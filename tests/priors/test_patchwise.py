@@ -6,6 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
+from torch.nn.utils import parametrize
 
 import resolvent as rv
 from support import Draw, assert_near
@@ -94,6 +95,38 @@ def test_recomputation_uses_the_parameters_of_a_functional_call():
     torch.testing.assert_close(*gradients)
 
 
+@pytest.mark.parametrize("backward_inside", [False, True])
+def test_recomputation_with_cached_parametrisations(backward_inside):
+    x, results = Draw().real(1, 2, 8, 8), []
+    for bound in (None, 2):
+        torch.manual_seed(0)
+        net = network(nn.utils.parametrizations.spectral_norm(nn.Conv2d(4, 4, 1)))
+        with parametrize.cached():
+            result = rv.Patchwise(net, 4, 2, max_patches=bound)(x)
+            if backward_inside:
+                results.append(with_gradients(result, list(net.parameters())))
+        if not backward_inside:
+            results.append(with_gradients(result, list(net.parameters())))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.jit.script(network()),
+        lambda: nn.DataParallel(network()).cpu(),
+        lambda: nn.Sequential(nn.LazyConv2d(2, 1), nn.LazyInstanceNorm2d()).double(),
+    ],
+    ids=["TorchScript", "DataParallel", "lazy"],
+)
+def test_any_kind_of_module_trains_in_parts(make, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    net, x = make(), Draw().real(1, 2, 8, 8).requires_grad_()
+    actual = with_gradients(rv.Patchwise(net, 4, 2, max_patches=2)(x), x)
+    torch.testing.assert_close(actual, with_gradients(by_the_equation(net, x, 4, 2), x))
+
+
 def test_derivatives_in_every_mode():
     model = rv.Patchwise(network(), 4, 3, blend="tapered", max_patches=2)
     x = Draw().real(1, 2, 6, 7).requires_grad_()
@@ -125,6 +158,31 @@ def test_further_arguments_follow_their_items_and_pixels(bound):
         for f in (rv.Patchwise(net, 4, 3, center=False, max_patches=bound), net)
     ]
     torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("shape", [(2,), (2, 1, 6, 6)])
+def test_an_argument_shaped_like_a_part_is_passed_whole(shape):
+    x, shared = Draw().real(4, 1, 6, 10), Draw(1).real(*shape)
+
+    def net(patches, given):
+        assert torch.equal(given, shared)
+        return patches
+
+    assert_near(rv.Patchwise(net, 4, 2, max_patches=1)(x, shared), x, 1e-14)
+
+
+def test_a_map_of_another_batch_is_refused():
+    with pytest.raises(ValueError, match=r"expected 1 or 2 batch items, got shape \(3, 1, 9, 9\)"):
+        rv.Patchwise(torch.mul)(torch.ones(2, 1, 9, 9), torch.ones(3, 1, 9, 9))
+
+
+@pytest.mark.parametrize("blend", ["uniform", "tapered"])
+def test_a_network_that_enlarges(blend):
+    enlarge, x = nn.Upsample(scale_factor=(2, 3)), Draw().real(2, 2, 9, 11).requires_grad_()
+    net = network(enlarge)
+    assert_near(rv.Patchwise(enlarge, 4, 3, blend=blend, max_patches=2)(x), enlarge(x), 1e-14)
+    whole, in_parts = (rv.Patchwise(net, 4, 3, blend=blend, max_patches=n) for n in (None, 2))
+    torch.testing.assert_close(with_gradients(in_parts(x), x), with_gradients(whole(x), x))
 
 
 def test_tapered_tiles_hide_the_padding_of_a_network():
@@ -166,7 +224,9 @@ def test_bad_settings_are_refused_at_once(settings, message):
         rv.Patchwise(nn.Identity(), **settings)
 
 
-@pytest.mark.parametrize("net", [nn.Conv2d(2, 2, 3), nn.Conv2d(2, 1, 1), nn.Flatten()])
+@pytest.mark.parametrize(
+    "net", [nn.Conv2d(2, 2, 3), nn.ZeroPad2d(1), nn.Conv2d(2, 1, 1), nn.Flatten()]
+)
 def test_a_network_that_changes_the_shape_is_refused(net):
     with pytest.raises(ValueError, match=r"net: expected a result of shape \(1, 2, 8, 8\)"):
         rv.Patchwise(net)(torch.ones(1, 2, 8, 8))

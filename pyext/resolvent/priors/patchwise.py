@@ -1,6 +1,6 @@
 """A network applied patch by patch (Gilton 2021, equation 2.12)."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from itertools import chain, repeat
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from resolvent._patch_grid import (
     patch_grid,
 )
 from resolvent.ops._registry import in_forward_mode
+from resolvent.priors._replay import can_replay, replay
 
 # A 64-channel feature map of this many pixels takes 17 MB, or 268 MB. A GPU needs more to be busy.
 _CPU_PIXELS = 2**16
@@ -27,30 +28,43 @@ _ACCELERATOR_PIXELS = 2**20
 
 
 class _Inputs(NamedTuple):
-    """Images, with the further arguments of the network that go with them."""
+    """Images, with the further arguments of the network that go with them.
+
+    Which of those follow the items or the pixels is settled once, on the whole images: a part
+    may have the length or the sides of an argument by chance.
+    """
 
     x: Tensor
-    args: tuple[Any, ...]
-    kwargs: dict[str, Any]
+    values: tuple[Any, ...]
+    keywords: tuple[str, ...]  # of the last values
+    per_item: tuple[bool, ...]
+    maps: tuple[bool, ...]
 
-    def is_per_item(self, value: object) -> bool:
-        return isinstance(value, Tensor) and value.ndim > 0 and len(value) == len(self.x)
+    @classmethod
+    def of(cls, x: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> "_Inputs":
+        values = *args, *kwargs.values()
+        shapes = [v.shape if isinstance(v, Tensor) else torch.Size() for v in values]
+        per_item = tuple(shape[:1] == x.shape[:1] for shape in shapes)
+        maps = tuple(shape[2:] == x.shape[2:] for shape in shapes)
+        for shape, is_map in zip(shapes, maps, strict=True):
+            if is_map and shape[0] not in (1, len(x)):
+                raise ValueError(
+                    f"a map for net: expected 1 or {len(x)} batch items, got shape {tuple(shape)}"
+                )
+        return cls(x, values, tuple(kwargs), per_item, maps)
 
-    def is_map(self, value: object) -> bool:
-        return isinstance(value, Tensor) and value.ndim == 4 and value.shape[2:] == self.x.shape[2:]
-
-    def with_images(self, x: Tensor, change: Callable[[Any], Any]) -> "_Inputs":
-        return _Inputs(
-            x, tuple(map(change, self.args)), {k: change(v) for k, v in self.kwargs.items()}
-        )
+    def with_data(self, x: Tensor, *values: Any) -> "_Inputs":
+        return _Inputs(x, values, self.keywords, self.per_item, self.maps)
 
     def narrow(self, dim: int, start: int, end: int) -> "_Inputs":
-        follows = self.is_per_item if dim == 0 else self.is_map
+        pairs = zip(self.values, self.per_item if dim == 0 else self.maps, strict=True)
+        values = [v.narrow(dim, start, end - start) if follows else v for v, follows in pairs]
+        return self.with_data(self.x.narrow(dim, start, end - start), *values)
 
-        def narrow(value: Any) -> Any:
-            return value.narrow(dim, start, end - start) if follows(value) else value
-
-        return self.with_images(narrow(self.x), narrow)
+    def apply(self, net: Callable[..., Tensor]) -> Tensor:
+        count = len(self.values) - len(self.keywords)
+        kwargs = dict(zip(self.keywords, self.values[count:], strict=True))
+        return net(self.x, *self.values[:count], **kwargs)
 
 
 class Patchwise(nn.Module):
@@ -61,7 +75,8 @@ class Patchwise(nn.Module):
     with gradients on: when one pass is not enough, the backward pass recomputes each in turn.
 
     For seamless tiles of a network trained on whole images, use large patches with
-    `center=False, blend="tapered"`. Patches shrink to fit an image that is smaller.
+    `center=False, blend="tapered"`. Patches shrink to fit an image that is smaller. If `net`
+    enlarges patches by a whole factor, the image grows by the same.
     """
 
     def __init__(
@@ -95,7 +110,7 @@ class Patchwise(nn.Module):
         (B or 1, ·, H, W) is cut into patches too.
         """
         check_images(x)
-        return self._in_parts(_Inputs(x, args, kwargs), is_part=False)
+        return self._in_parts(_Inputs.of(x, args, kwargs), is_part=False)
 
     def _grid(self, x: Tensor) -> tuple[Axis, Axis]:
         size = min(self.size[0], x.shape[2]), min(self.size[1], x.shape[3])
@@ -113,7 +128,7 @@ class Patchwise(nn.Module):
         pixels = _CPU_PIXELS if x.is_cpu else _ACCELERATOR_PIXELS
         bound = self.max_patches or max(1, pixels // (rows.size * columns.size))
         if len(x) * rows.patches * columns.patches <= bound:
-            if is_part and _can_recompute(x):
+            if is_part and _can_recompute(self.net, x):
                 return _recomputed(self._at_once, self.net, inputs)
             return self._at_once(inputs, self.net)
         if len(x) > 1:
@@ -129,6 +144,10 @@ class Patchwise(nn.Module):
         start, end = axis.start(half), axis.start(half - 1) + axis.size
         first = self._in_parts(inputs.narrow(dim, 0, end))
         second = self._in_parts(inputs.narrow(dim, start, axis.length))
+        # The same in the pixels of the result, which the network may have enlarged.
+        factor = first.shape[dim] // end
+        start, end = start * factor, end * factor
+        axis = Axis(axis.length * factor, axis.size * factor, axis.stride * factor)
         before, fading = first.split([start, end - start], dim)
         rising, after = second.split([end - start, axis.length - end], dim)
         # Blending ones from the second half with zeros from the first gives the second's share.
@@ -149,34 +168,45 @@ class Patchwise(nn.Module):
         else:
             patches, means = ops.extract_patches(x, size, stride), None
 
-        def for_patches(value: Any) -> Any:
-            if inputs.is_map(value):
+        def for_patches(value: Any, per_item: bool, is_map: bool) -> Any:
+            if is_map:
                 cut = ops.extract_patches(value.to(working_dtype(value)), size, stride)
                 return cut.to(value.dtype).expand(len(x), -1, -1, -1, -1).flatten(0, 1)
-            if inputs.is_per_item(value):
+            if per_item:
                 return value[:, None].expand(-1, patches.shape[1], *value.shape[1:]).flatten(0, 1)
             return value
 
         # The kernels widen half precision, which a network of that precision would refuse.
-        given, args, kwargs = inputs.with_images(patches.flatten(0, 1).to(x.dtype), for_patches)
-        result = net(given, *args, **kwargs)
-        self._check_result(result, given)
+        given = patches.flatten(0, 1).to(x.dtype)
+        values = map(for_patches, inputs.values, inputs.per_item, inputs.maps)
+        result = inputs.with_data(given, *values).apply(net)
+        down, across = self._enlargement(result, given)
+        shape = rows.length * down, columns.length * across
+        stride = rows.stride * down, columns.stride * across
         result = result.unflatten(0, patches.shape[:2])
-        return ops.combine_patches(result, x.shape[2:], stride, means, self.blend)
+        return ops.combine_patches(result, shape, stride, means, self.blend)
 
-    def _check_result(self, result: Tensor, given: Tensor) -> None:
+    def _enlargement(self, result: Tensor, given: Tensor) -> tuple[int, int]:
+        """Checks the result of the network. Returns how many times higher and wider it is."""
         check_data("the result of net", result, given.device)
-        channels = given.shape[1:2] if self.center else result.shape[1:2]
-        if result.shape != (expected := (len(given), *channels, *given.shape[2:])):
+        count, channels, height, width = given.shape
+        down = across = 1
+        if result.ndim == 4:
+            down, across = max(1, result.shape[2] // height), max(1, result.shape[3] // width)
+            channels = channels if self.center else result.shape[1]
+        if result.shape != (expected := (count, channels, height * down, width * across)):
             raise ValueError(
                 f"net: expected a result of shape {expected}, got {tuple(result.shape)}. It must "
-                "keep the patch size, and the channels too unless center=False"
+                "keep the patch size or multiply it by a whole number, and keep the channels "
+                "unless center=False"
             )
+        return down, across
 
 
-def _can_recompute(x: Tensor) -> bool:
+def _can_recompute(net: Callable[..., Tensor], x: Tensor) -> bool:
     """Checkpoints work in eager reverse mode only."""
-    return torch.is_grad_enabled() and values_are_readable(x) and not in_forward_mode()
+    eager = torch.is_grad_enabled() and values_are_readable(x) and not in_forward_mode()
+    return eager and can_replay(net)
 
 
 def _recomputed(
@@ -185,30 +215,10 @@ def _recomputed(
     inputs: _Inputs,
 ) -> Tensor:
     """run(inputs, net), which keeps no activations and runs again in the backward pass."""
-    nets = chain([net], repeat(_replay(net) if isinstance(net, nn.Module) else net))
-    count = len(inputs.args)
+    nets = chain([net], repeat(replay(net)))
 
     # Tensors go by position, so that the checkpoint notices if one is later changed in place.
-    def function(x: Tensor, *rest: Any) -> Tensor:
-        kwargs = dict(zip(inputs.kwargs, rest[count:], strict=True))
-        return run(_Inputs(x, rest[:count], kwargs), next(nets))
+    def function(*data: Any) -> Tensor:
+        return run(inputs.with_data(*data), next(nets))
 
-    values = inputs.x, *inputs.args, *inputs.kwargs.values()
-    return checkpoint(function, *values, use_reentrant=False)
-
-
-def _replay(net: nn.Module) -> Callable[..., Tensor]:
-    """A function that repeats the network's next call, and leaves its state alone.
-
-    In training, batch and spectral normalisation change their buffers with every call.
-    """
-    parameters = dict(net.named_parameters())
-
-    def copied(buffers: Iterable[tuple[str, Tensor]]) -> dict[str, Tensor]:
-        return {name: buffer.clone() if training else buffer for name, buffer in buffers}
-
-    training = any(module.training for module in net.modules())
-    buffers = copied(net.named_buffers())
-    return lambda *args, **kwargs: torch.func.functional_call(
-        net, parameters | copied(buffers.items()), args, kwargs
-    )
+    return checkpoint(function, inputs.x, *inputs.values, use_reentrant=False)
