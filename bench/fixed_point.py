@@ -117,10 +117,10 @@ def _to_tolerance(title: str, problem: Callable[[], tuple[Map, Tensor]]) -> Comp
     return Comparison(f"Fixed point to {TOL:g}: {title}", contenders, "evaluations", float)
 
 
-def _sense(side: int, lam: float) -> tuple[Map, Tensor]:
+def _sense(side: int, lam: float, coils: int = 8, acceleration: int = 4) -> tuple[Map, Tensor]:
     """A gradient step on the CG-SENSE objective. The peers need real and imaginary parts."""
-    _, maps, kspace = rv.mri.phantom_scan((side, side), 8)
-    A = rv.MRI(rv.mri.random_mask(side, 4, seed=0), maps)
+    _, maps, kspace = rv.mri.phantom_scan((side, side), coils)
+    A = rv.MRI(rv.mri.random_mask(side, acceleration, seed=0), maps)
     b = A.adjoint(kspace)
 
     def step(parts: Tensor) -> Tensor:
@@ -130,10 +130,10 @@ def _sense(side: int, lam: float) -> tuple[Map, Tensor]:
     return step, torch.view_as_real(b)
 
 
-def _plug_and_play(data: Path, side: int, strength: float) -> tuple[Map, Tensor]:
+def _plug_and_play(data: Path, side: int, strength: float, image: str = "01") -> tuple[Map, Tensor]:
     """Proximal gradient on a blurred image, with a share of DnCNN's correction."""
     weights = torch.load(data / "published_weights/dncnn_25.pth", weights_only=True)
-    pixels = torch.from_numpy(np.array(Image.open(data / "set12/01.png")))
+    pixels = torch.from_numpy(np.array(Image.open(data / f"set12/{image}.png")))
     clean = pixels[None, None, 40 : 40 + side, 100 : 100 + side] / 255
 
     def blur(x: Tensor) -> Tensor:
@@ -153,6 +153,14 @@ def _plug_and_play(data: Path, side: int, strength: float) -> tuple[Map, Tensor]
         return z - strength * noise(z)
 
     return step, y
+
+
+def _recurrent_layer() -> tuple[Map, Tensor]:
+    """A Jacobian that is far from symmetric, where no method gains much."""
+    generator = torch.Generator().manual_seed(1)
+    weight = 1.1 * torch.randn(256, 256, generator=generator) / 16
+    bias = 0.3 * torch.randn(1, 256, generator=generator)
+    return lambda x: (x @ weight + bias).tanh(), torch.zeros_like(bias)
 
 
 def _iteration(shape: tuple[int, ...]) -> Comparison:
@@ -177,9 +185,15 @@ def comparisons() -> Iterator[Comparison]:
     )
     for lam in (0.01, 0.001):
         yield _to_tolerance(f"CG-SENSE, 128×128, lam {lam}", functools.partial(_sense, 128, lam))
+    # The held-out problems played no part in choosing Anderson's defaults.
+    yield _to_tolerance(
+        "held out, CG-SENSE, 96×96, 4 coils, 6×, lam 0.003", lambda: _sense(96, 0.003, 4, 6)
+    )
+    yield _to_tolerance("held out, a random tanh layer", _recurrent_layer)
     if "RESOLVENT_DATA" in os.environ:
+        data = Path(os.environ["RESOLVENT_DATA"])
         for strength in (0.05, 0.2):
-            problem = functools.partial(
-                _plug_and_play, Path(os.environ["RESOLVENT_DATA"]), 48, strength
-            )
+            problem = functools.partial(_plug_and_play, data, 48, strength)
             yield _to_tolerance(f"DnCNN deblurring, 48×48, strength {strength}", problem)
+        problem = functools.partial(_plug_and_play, data, 32, 0.1, "07")
+        yield _to_tolerance("held out, DnCNN deblurring, 32×32, strength 0.1", problem)
