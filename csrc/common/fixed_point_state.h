@@ -10,6 +10,7 @@
 #pragma once
 
 #include "common/cg_state.h"
+#include "common/runaway.h"
 #include "common/secant_fit.h"
 
 namespace rv::RV_TARGET {
@@ -34,10 +35,9 @@ struct Progress {
   int used, target;  // the same, as the move finds them
   int stale;         // evaluations since the best one
   bool has_base, at_best, saves_previous, cautious, failed, converged;
-  double first_image;    // a squared norm, like the next five
-  double vanished;       // the least size that a residual is measured against
-  double peak_residual;  // the largest that no extrapolation caused
-  double base_residual, best_residual;
+  Runaway runaway;
+  double vanished;                      // the least size that a residual is measured against
+  double base_residual, best_residual;  // squared norms, like the one above and the one below
   double predicted;  // of the fitted residual, which f does not lengthen if it is a contraction
   double relative;   // the relative residual of the best iterate
   double beta;
@@ -84,7 +84,11 @@ class FixedPointState {
   // How much a mixed step may raise the squared residual.
   static constexpr double kGrowth = 4;
   // After this many evaluations without a new best, an item goes back to it and allows no rise.
+  // After as many again, it coasts.
   static constexpr int kPatience = 20;
+  static constexpr double kBlownUp = 0x1p40;
+  // How many roundings of f(x) a residual may be wrong by.
+  static constexpr double kNoise = 8;
   // A fixed point at zero is judged against this share of the first squared norms.
   static constexpr double kVanished = 0x1p-96;
 
@@ -108,7 +112,8 @@ class FixedPointState {
     const double residual = sums[kResidualEnergy], image = sums[kImageEnergy];
     const bool finite = is_finite(residual + image), mixed = p_.move == kMix;
     if (p_.evaluations++ == 0) {
-      p_.first_image = image, p_.vanished = kVanished * larger(image, residual);
+      p_.runaway.start(residual, image);
+      p_.vanished = kVanished * larger(image, residual);
       p_.relative = NAN;
       if (!finite) return p_.failed = true, kHold;
     }
@@ -116,27 +121,29 @@ class FixedPointState {
     // Far enough out, rounding hides any residual.
     const double rounding = rounding_energy<T>(image);
     const double bound = residual + rounding + 2 * sqrt(residual) * sqrt(rounding);
-    if (finite && !mixed) p_.peak_residual = larger(p_.peak_residual, residual);
-    // Iterating z + 1 lowers the relative residual too, but only by making z large.
-    const bool ran_away = image > 4 * p_.first_image && bound > p_.peak_residual / 4;
+    const bool sound = finite && !(mixed && residual > kGrowth * p_.base_residual);
+    const double norm = sqrt(residual), noise = kNoise * sqrt(rounding);
+    if (sound && !mixed && norm > sqrt(p_.base_residual) + noise) p_.runaway.excuse(residual);
+    if (sound) p_.runaway.observe(residual, image);
     // An item that has converged is measured again, as batch norm lets the others move it.
     const bool resumed = p_.converged;
-    p_.converged = finite && T(relative) <= settings_.tol && !ran_away;
+    p_.converged = sound && T(relative) <= settings_.tol && p_.runaway.allows(norm + noise);
 
     const bool best = finite && (p_.converged || resumed || settings_.memory == 0 ||
                                  p_.evaluations <= 2 || bound < p_.best_residual);
     p_.saves_previous = p_.at_best && !best;
     p_.at_best = best;
-    p_.stale = best ? 0 : p_.stale + !p_.cautious;
+    p_.stale = best ? 0 : p_.stale + 1;
     if (best) p_.best_residual = bound, p_.relative = relative;
 
     p_.failed = !finite && !mixed;
     if (!active()) return forget(), p_.has_base = false, best ? kHold : kRestore;
-    if (settings_.memory == 0) return kPlain;
+    if (settings_.memory == 0) return p_.base_residual = residual, kPlain;
     if (p_.stale >= kPatience && !p_.cautious) {
       return p_.cautious = true, forget(), p_.has_base = false, kRestore;
     }
-    if (mixed && !(finite && residual <= (p_.cautious ? 1 : kGrowth) * p_.base_residual)) {
+    if (sound && p_.stale >= 2 * kPatience) return coast(residual);
+    if (!sound || (mixed && p_.cautious && residual > p_.base_residual)) {
       return forget(), p_.predicted = 0, kRetreat;
     }
     // The base stays while the secant is lost in rounding, so that the secant can grow.
@@ -145,6 +152,14 @@ class FixedPointState {
     if (!p_.has_base) return p_.has_base = true, p_.predicted = residual, kRebase;
     fit(sums, rounding);
     return kMix;
+  }
+
+  // Secants pull back into a hollow of the residual that holds no fixed point. Plain steps can
+  // climb out, and go on until they find a new best, unless f only blows them up.
+  RV_INLINE Move coast(double residual) {
+    forget(), p_.has_base = false, p_.base_residual = residual;
+    if (residual <= kBlownUp * p_.best_residual) return kPlain;
+    return p_.stale = 0, kRestore;
   }
 
   RV_INLINE void fit(const double* sums, double rounding) {

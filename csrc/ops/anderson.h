@@ -34,7 +34,7 @@ RV_INLINE int history_rows(int memory) { return 2 * memory + 1; }
 RV_INLINE int64_t history_stride(int64_t size) { return ((size + 31) / 32 | 1) * 32; }
 
 // The doubles that hold one item's FixedPointState between calls. They start as zeros.
-constexpr int kProgressSize = 15;
+constexpr int kProgressSize = 16;
 RV_INLINE int fixed_point_state_size(int memory) {
   return kProgressSize + 2 * memory * memory + 3 * memory;
 }

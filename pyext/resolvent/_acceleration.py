@@ -100,7 +100,8 @@ def check_history(x: Tensor, fx: Tensor, ridge: float, beta: float) -> torch.dty
 def as_reals(tensor: Tensor, axes: int) -> Tensor:
     """All but the first `axes` axes as one, with a complex number as two reals."""
     reals = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor[..., None]
-    return reals.flatten(axes)
+    # Not flatten, which the vmap behind `jacobian(vectorize=True)` refuses.
+    return reals.reshape(*reals.shape[:axes], math.prod(reals.shape[axes:]))
 
 
 def from_reals(reals: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:

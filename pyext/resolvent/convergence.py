@@ -3,13 +3,14 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.func import debug_unwrap
 
-from resolvent._checks import real_dtype, values_are_readable
+from resolvent._checks import real_dtype
 
 DEFAULT_MAX_ITER = 500
 
@@ -31,6 +32,8 @@ class ConvergenceWarning(UserWarning):
 
 
 def check_stopping(tol: float | None, max_iter: int, prefix: str = "") -> None:
+    if not isinstance(tol, Real | Tensor | torch.SymFloat | None):
+        raise TypeError(f"{prefix}tol: expected None or a number, got {type(tol).__name__}")
     if tol is not None and not tol >= 0:
         raise ValueError(f"{prefix}tol: expected None or a number that is not negative, got {tol}")
     if not isinstance(max_iter, Integral | torch.SymInt):
@@ -83,13 +86,20 @@ def warn_of_failure(
 
     `advice` takes their worst residual, and whether one of them spent `max_iter`.
     """
-    if goal == 0 or not values_are_readable(solution.converged) or all(solution.converged.tolist()):
+    if goal == 0 or torch.compiler.is_compiling():
         return
-    failed = ~solution.converged
-    worst = solution.residual[failed].max().item()
-    spent = solution.iterations[failed].max().item() >= max_iter
+    # Beneath the wrappers of torch.func are the numbers, of every call if it is vmap.
+    converged = debug_unwrap(solution.converged)
+    if type(converged) is not Tensor or converged.is_meta or converged.all():
+        return
+
+    def worst_of(values: Tensor) -> float:
+        return debug_unwrap(torch.where(solution.converged, 0, values)).max().item()
+
+    worst, spent = worst_of(solution.residual), worst_of(solution.iterations) >= max_iter
+    failures, items = int((~converged).sum()), converged.numel()
     warn(
-        f"{subject} missed tol={goal:g} for {int(failed.sum())} of {len(failed)} batch items, "
+        f"{subject} missed tol={goal:g} for {failures} of {items} batch items, "
         f"with a relative residual of up to {worst:.2g}. {advice(worst, spent)}"
     )
 

@@ -121,3 +121,11 @@ def test_threads_change_no_bit(device, threads, batch):
         solved = rv.ops.find_fixed_point(f, x0, tol=0, max_iter=8).value
         results.append(torch.cat([solved, rv.ops.anderson_mix(x, fx)]))
     assert torch.equal(*results)
+
+
+def test_batched_gradients():
+    def mix(x):
+        return rv.ops.anderson_mix(x, x.cos())
+
+    x, jacobian = Draw().real(2, 3, 5), torch.autograd.functional.jacobian
+    assert_near(jacobian(mix, x, vectorize=True), jacobian(mix, x), 1e-12)

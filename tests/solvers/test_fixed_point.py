@@ -80,6 +80,42 @@ def test_a_map_without_a_fixed_point_is_reported(device, method, f, tol):
     assert_near(solution.residual, residual_of(f, solution.value), 1e-5)
 
 
+@accelerated
+@pytest.mark.parametrize("solve", [rv.ops.find_fixed_point, rv.reference.find_fixed_point])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_drift_in_one_direction_is_not_convergence(device, method, solve, dtype):
+    """A singular system without a solution: the other directions do settle."""
+    draw, gains = Draw(), torch.linspace(0, 0.9, 20).double()
+    rotation, b = torch.linalg.qr(draw.real(20, 20)).Q, draw.real(4, 20)
+    gains[0], b[:, 0] = 1, torch.tensor([5, 0.5, 0.05, 0.005])
+    jacobian, b = (device(t.to(dtype)) for t in (rotation * gains @ rotation.T, b @ rotation.T))
+    assert not solve(lambda x: x @ jacobian + b, 0 * b, method, None, 100).converged.any()
+
+
+def test_growth_is_named_at_the_default_tolerance():
+    """The secant of a residual that barely falls leads far out, where it is no shorter."""
+    x0 = torch.zeros(1, 1).double()
+    failing(
+        lambda z: z + 1 - (z / 1e12).clamp(max=0.1) - (z > 0) * 1e-11, x0, match="iterates grow"
+    )
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, a: torch.func.grad(f)(a),
+        lambda f, a: torch.func.jvp(f, (a,), (a,)),
+    ],
+    ids=["grad", "jvp"],
+)
+def test_failure_is_reported_under_torch_func(transform):
+    def total(a):
+        return rv.fixed_point(lambda z: z / 2 + a, 0 * a, max_iter=1, backward_tol=0).value.sum()
+
+    with pytest.warns(rv.ConvergenceWarning, match="1 of 2 batch items"):
+        transform(total, torch.tensor([[0.0], [1.0]]))
+
+
 @every_method
 @pytest.mark.parametrize("max_iter", [0, 1, 7])
 def test_too_few_iterations_are_reported(backend, method, max_iter):
@@ -111,6 +147,21 @@ def test_a_map_on_which_secants_overshoot(device, method, start):
     x0 = device(torch.full((1, 1), start))
     solution = rv.fixed_point(lambda z: z - (z - 1).atan() / 2, x0, method)
     assert_near(solution.value, torch.ones(1, 1), 1e-4)
+
+
+@accelerated
+def test_a_hollow_of_the_residual_is_left(backend, method):
+    """Near 1 the residual is least but not zero. Plain iteration passes on, to 3."""
+    x0 = backend(torch.tensor([[0.0], [0.7]]))
+    solution = rv.fixed_point(lambda z: z + (0.1 + (z - 1) ** 2) * (1 - z / 3) / 4, x0, method)
+    assert_near(solution.value, torch.full((2, 1), 3.0), 1e-4)
+
+
+def test_plain_steps_after_a_stall_do_not_overflow(device):
+    seen = []
+    x0 = device(torch.ones(1, 1))
+    rv.fixed_point(lambda z: seen.append(z) or 2 * z.abs() + 1, x0, tol=0, max_iter=250)
+    assert 1e3 < torch.cat(seen).max() < 1e8
 
 
 @pytest.mark.sanitize
@@ -279,6 +330,7 @@ ONES = torch.ones(2, 3)
         ({"f": lambda z: z[:1], "x0": (ONES, ONES)}, ValueError, "expected 2 tensors, got 1"),
         ({"method": rv.Anderson}, TypeError, r"method: expected Anderson\(\)"),
         ({"tol": -1}, ValueError, "^tol: expected"),
+        ({"tol": "1e-3"}, TypeError, "^tol: expected None or a number, got str"),
         ({"backward_max_iter": 1.5}, TypeError, "backward_max_iter: expected an integer"),
         ({"gradient": "unrolled"}, ValueError, "gradient: expected 'implicit' or"),
     ],

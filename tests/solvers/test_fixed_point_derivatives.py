@@ -147,6 +147,7 @@ def _forward_of_reverse(a):
         lambda a: torch.func.hessian(cosine)(a),
         lambda a: torch.func.jacrev(cosine)(a),
         lambda a: torch.func.vmap(cosine)(a),
+        lambda a: torch.autograd.functional.jacobian(cosine, a, vectorize=True),
     ],
 )
 def test_derivatives_that_are_not_implemented_raise(derive):
@@ -171,6 +172,14 @@ def test_a_map_that_ignores_the_state():
     b = torch.ones(1, 3, requires_grad=True)
     rv.fixed_point(lambda z: 3 * b, torch.zeros(1, 3)).value.sum().backward()
     assert b.grad.tolist() == [[3, 3, 3]]
+
+
+def test_a_map_that_detaches_the_state_is_reported():
+    b = torch.ones(1, 3, requires_grad=True)
+    x = rv.fixed_point(lambda z: z.detach() / 2 + b, torch.zeros(1, 3)).value
+    with pytest.warns(rv.ConvergenceWarning, match="Do not detach x") as caught:
+        x.sum().backward()
+    assert len(caught) == 1
 
 
 def test_a_map_that_takes_gradients_or_fixed_points_itself():

@@ -1,6 +1,5 @@
 """Closed-form solves for operators that can invert AAᴴ + lam I."""
 
-
 import torch
 from torch import Tensor
 

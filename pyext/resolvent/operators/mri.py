@@ -1,6 +1,5 @@
 """Cartesian MRI."""
 
-
 import torch
 from torch import Tensor
 

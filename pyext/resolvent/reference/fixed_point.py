@@ -1,7 +1,7 @@
 """Textbook Anderson, Broyden and plain iteration over a sliding window, for each batch item.
 
 It stops as the kernel does, and takes the same steps until the window is full. It has neither
-the kernel's orthogonal secants nor its return to the best iterate after a long stall.
+the kernel's orthogonal secants nor its safeguards against a long stall.
 """
 
 from collections.abc import Callable
@@ -61,6 +61,22 @@ class _Window:
         return (vector[:, None] @ self.changes.mT)[:, 0]
 
 
+class _Runaway:
+    """Whenever the iterate doubles, the residual that it had before has to be halved."""
+
+    def __init__(self, norm: Tensor, size: Tensor) -> None:
+        self.norm, self.size, self.to_halve = norm, size, torch.full_like(norm, torch.inf)
+
+    def observe(self, norm: Tensor, size: Tensor, sound: Tensor, lengthened: Tensor) -> None:
+        """A residual that f itself lengthened excuses the smaller ones before it."""
+        excused = torch.where(sound & lengthened, norm, 0)
+        marked, to_halve = self.norm.maximum(excused), self.to_halve.maximum(excused)
+        doubled = sound & (size > 2 * self.size)
+        self.to_halve = torch.where(doubled, to_halve.minimum(marked), to_halve)
+        mark = doubled | (sound & (norm < marked / 2))
+        self.norm, self.size = torch.where(mark, norm, marked), torch.where(mark, size, self.size)
+
+
 @torch.no_grad()
 def find_fixed_point(
     f: Callable[[Tensor], Tensor],
@@ -84,13 +100,15 @@ def find_fixed_point(
         norm, size = _norms(residual), _norms(image)
         finite, rounding = (norm + size).isfinite(), torch.finfo(x.dtype).eps * size
         if step == 0:
-            first_size, vanished, least, peak = size, 2**-48 * size.maximum(norm), norm, norm
+            runaway, vanished, least = _Runaway(norm, size), 2**-48 * size.maximum(norm), norm
             base_residual, base_image, base_norm, predicted = residual, image, norm, norm
             best, best_relative = torch.full_like(x, torch.nan), torch.full_like(norm, torch.nan)
         relative = torch.where(norm == 0, 0, norm / size.maximum(vanished))
-        bound, peak = norm + rounding, torch.where(finite & ~mixed, peak.maximum(norm), peak)
-        ran_away = (size > 2 * first_size) & (bound > peak / 2)
-        resumed, converged = converged, finite & (relative <= goal) & ~ran_away & ~failed
+        bound, sound = norm + rounding, finite & ~(mixed & (norm > 2 * base_norm))
+        noise = 8 * rounding
+        runaway.observe(norm, size, sound, ~mixed & (norm > base_norm + noise))
+        ran_away = norm + noise > runaway.to_halve / 2
+        resumed, converged = converged, sound & (relative <= goal) & ~ran_away & ~failed
         better = converged | resumed | (bound < least) | (step < 2 or window.memory == 0)
         better &= finite & ~failed
         best, least = torch.where(better, x, best), torch.where(better, bound, least)
@@ -100,8 +118,10 @@ def find_fixed_point(
         if step == max_iter or (goal > 0 and not active.any()):
             break
         iterations += active | (goal == 0)
-        if step > 0 and window.memory > 0:
-            accepted = active & ~(mixed & ~(norm <= 2 * base_norm))
+        if window.memory == 0:
+            base_norm = norm
+        elif step > 0:
+            accepted = active & sound
             window.add(residual - base_residual, image - base_image, rounding, accepted)
             base_residual = torch.where(accepted, residual, base_residual)
             base_image = torch.where(accepted, image, base_image)

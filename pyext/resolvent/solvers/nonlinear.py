@@ -8,6 +8,7 @@ second derivatives raise.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -21,6 +22,7 @@ from resolvent.convergence import (
     Solution,
     check_stopping,
     tolerance,
+    warn,
     warn_of_failure,
 )
 from resolvent.ops._registry import active_transforms, in_forward_mode
@@ -28,6 +30,10 @@ from resolvent.solvers.flat_map import FlatMap, State, WiderState
 from resolvent.solvers.implicit import Final, full_precision, uncompiled
 
 _FIRST_ORDER_ONLY = "second derivatives of fixed_point are not implemented"
+_UNBATCHED_ONLY = (
+    "fixed_point is not implemented under vmap, with batched gradients or under nested "
+    "transforms: use the batch axis, and first derivatives"
+)
 
 
 def fixed_point(
@@ -75,23 +81,20 @@ class _Solver:
 
     def __call__(self, f: Callable[[Tensor], Tensor], x0: Tensor) -> Solution:
         if active_transforms() not in ([], ["Grad"], ["Jvp"]):
-            raise NotImplementedError(
-                "fixed_point is not implemented under torch.func.vmap or under nested transforms: "
-                "use the batch axis, and first derivatives"
-            )
+            raise NotImplementedError(_UNBATCHED_ONLY)
         with full_precision(x0):
             solution = ops.find_fixed_point(f, x0, self.method, self.tol, self.max_iter)
         subject = "The derivative of the fixed point" if self.prefix else "The fixed point"
         goal = tolerance(self.tol, x0.dtype)
-        warn_of_failure(subject, solution, goal, self.max_iter, self._advice)
+        warn_of_failure(subject, solution, goal, self.max_iter, partial(self._advice, goal))
         return solution
 
-    def _advice(self, worst: float, spent: bool) -> str:
+    def _advice(self, goal: float, worst: float, spent: bool) -> str:
         if worst != worst:
             where = "the incoming gradient" if self.prefix else "x0"
             return f"Look for NaN or infinity in {where} and in the tensors that f uses."
         contraction = "make f a contraction, with a smaller step or a smaller Lipschitz constant."
-        if self.tol is not None and worst <= self.tol:
+        if worst <= goal:
             return f"The residual is small only because the iterates grow: {contraction}"
         if not spent and self.max_iter > 0:
             return f"The iterates left the finite numbers: {contraction}"
@@ -125,13 +128,14 @@ def _solve(
     with full_precision(x):
         # Under a transform, requires_grad speaks for the innermost level only.
         if grad_mode and (tracked or active_transforms()):
-            value = _with_gradient(flat, x, backward)
+            steps = None if forward.tol == 0 else solution.iterations
+            value = _with_gradient(flat, x, backward, steps)
         if in_forward_mode():
             value = _with_tangent(flat, x, value, backward)
     return solution._replace(value=flat.unpack(value))
 
 
-def _with_gradient(f: FlatMap, x: Tensor, solver: _Solver | None) -> Tensor:
+def _with_gradient(f: FlatMap, x: Tensor, solver: _Solver | None, steps: Tensor | None) -> Tensor:
     port = pullback = None
     if solver is None:
         image = f(x.clone())
@@ -143,7 +147,7 @@ def _with_gradient(f: FlatMap, x: Tensor, solver: _Solver | None) -> Tensor:
         image = f(port)
     if in_forward_mode():
         image = forward_ad.unpack_dual(image).primal
-    return _Implicit.apply(x, image, port, _Adjoint(solver, pullback))
+    return _Implicit.apply(x, image, port, _Adjoint(solver, pullback, steps))
 
 
 def _with_tangent(f: FlatMap, x: Tensor, value: Tensor, solver: _Solver | None) -> Tensor:
@@ -165,6 +169,7 @@ class _Adjoint:
 
     solver: _Solver | None
     pullback: Callable[[Tensor], tuple[Tensor, ...]] | None  # under torch.func only
+    steps: Tensor | None  # of the forward solve, if that could stop early
 
     def __call__(self, g: Tensor, image: Tensor, port: Tensor | None) -> Tensor:
         def step(v: Tensor) -> Tensor:
@@ -172,9 +177,19 @@ class _Adjoint:
                 return g + self.pullback(v)[0]
             assert port is not None
             (product,) = torch.autograd.grad(image, port, v, retain_graph=True, allow_unused=True)
-            return g if product is None else g + product
+            return self._without_jacobian(g) if product is None else g + product
 
         return g if self.solver is None else self.solver(step, g).value
+
+    def _without_jacobian(self, g: Tensor) -> Tensor:
+        # A map that truly ignores x is solved by its first step.
+        if self.steps is not None and (self.steps > 1).any():
+            warn(
+                "f(x) depends on x, but not for autograd, so the gradient of the fixed point is "
+                "that of one evaluation. Do not detach x inside f, or ask for "
+                "gradient='jacobian-free'."
+            )
+        return g
 
 
 class _Implicit(torch.autograd.Function):
@@ -196,6 +211,8 @@ class _Implicit(torch.autograd.Function):
             return None, None, None, None
         if in_forward_mode():
             raise NotImplementedError(f"{_FIRST_ORDER_ONLY}: leave the dual level before backward")
+        if torch._C._functorch.is_legacy_batchedtensor(gradient):
+            raise NotImplementedError(_UNBATCHED_ONLY)
         image, port = ctx.saved_tensors
         v = ctx.adjoint(gradient.detach(), image, port)
         if torch.is_grad_enabled():
