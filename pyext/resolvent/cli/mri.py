@@ -8,15 +8,18 @@ from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+import numpy as np
 import torch
 import typer
+from torch import Tensor
 
 from resolvent.cli.options import DeviceOption, parse_device, parse_slices
-from resolvent.cli.terminal import note, progress_bar, say
+from resolvent.cli.terminal import note, say
+from resolvent.cli.volumes import counted, solved_slices
+from resolvent.mri.acquisition import select_samples
 
 if TYPE_CHECKING:
     from resolvent.io import Scan
-    from resolvent.io.checkpoint import Checkpoint
     from resolvent.io.companions import Maps, Mask
 
 _FILES = "Reading the files"
@@ -72,10 +75,11 @@ def mri(
 ) -> None:
     """Reconstruct Cartesian MRI, slice by slice. If interrupted, the same command continues."""
     from resolvent import io
-    from resolvent.io.checkpoint import checkpoint_path, fingerprint, open_checkpoint
+    from resolvent.io.checkpoint import checkpoint_path
     from resolvent.io.formats import files_of
     from resolvent.io.output import check_output
     from resolvent.io.slices import check_capacity
+    from resolvent.mri import reconstruct_scan
 
     if lam is not None and not 0 <= lam < math.inf:
         raise ValueError(f"--lam {lam}: expected a finite number that is not negative")
@@ -102,59 +106,45 @@ def mri(
             "maps": coils and (coils.array.key, coils.scan_axes),
             "method": (method.value, lam, target.type),
         }
-        identity = fingerprint(inputs, settings)
-        done = files.enter_context(open_checkpoint(partial, identity, scan.image_shape, scan.dtype))
-        if done.was_stale:
-            note(f"{partial} came from other input, options or software; starting again")
-        elif len(done):
-            note(f"continuing after slice {len(done)} of {len(scan)}, from {partial}")
-        try:
-            _reconstruct_remaining(done, scan, masks, coils, method, lam, target)
+
+        def solve(number: int) -> np.ndarray:
+            data = _load(scan, number, target)
+            sampling = None if masks is None else _load(masks, number, target)
+            coil_maps = None if coils is None else _load(coils, number, target)
+            try:
+                image = reconstruct_scan(data, sampling, coil_maps, lam, method=method.value)
+            except ValueError as error:
+                place = f"slice {number}: " if len(scan) > 1 else ""
+                raise ValueError(f"{scan.array.path}: {place}{error}") from error
+            return scan.crop(image[0, 0].cpu().numpy())
+
+        shape = (len(scan), *scan.image_shape)
+        with solved_slices(solve, partial, inputs, settings, shape, scan.dtype) as done:
             images = done.records()
             if not any(image.any() for image in images):
                 done.clear()
                 cause = "all that was sampled is 0" + (", or the maps are" if maps else "")
                 raise ValueError(f"{kspace}: the image is empty: {cause}")
             io.write_slices(output, images, scan)
-        except KeyboardInterrupt as interruption:
-            if len(done):
-                interruption.add_note(
-                    f"{len(done)} of {len(scan)} slices are kept in {partial}, "
-                    "and the same command continues from there"
-                )
-            raise
-        _report(scan, coils, output)
+        _report(scan, masks, coils, output)
 
 
-def _reconstruct_remaining(
-    done: Checkpoint,
-    scan: Scan,
-    masks: Mask | None,
-    maps: Maps | None,
-    method: Method,
-    lam: float | None,
-    device: torch.device,
-) -> None:
-    from resolvent.mri import reconstruct_scan
-
-    def load(source: Scan | Mask | Maps, number: int) -> torch.Tensor:
-        return torch.from_numpy(source[number]).to(device)
-
-    with progress_bar("Reconstructing", len(scan), len(done)) as advance:
-        for number in range(len(done), len(scan)):
-            kspace = load(scan, number)[None]
-            mask = None if masks is None else load(masks, number)
-            coil_maps = None if maps is None else load(maps, number)[None]
-            try:
-                image = reconstruct_scan(kspace, mask, coil_maps, lam, method=method.value)
-            except ValueError as error:
-                place = f"slice {number}: " if len(scan) > 1 else ""
-                raise ValueError(f"{scan.array.path}: {place}{error}") from error
-            done.append(scan.crop(image[0, 0].cpu().numpy()))
-            advance()
+def _load(source: Scan | Mask | Maps, number: int, device: torch.device | None = None) -> Tensor:
+    return torch.from_numpy(source[number]).to(device)[None]
 
 
-def _report(scan: Scan, maps: Maps | None, output: Path) -> None:
+def _sampled_share(scan: Scan, masks: Mask | None) -> str:
+    """Of k-space, as the reconstruction sees it. Slices that hold nothing do not count."""
+    shares = set()
+    for number in range(len(scan)):
+        mask = None if masks is None else _load(masks, number)
+        kspace = select_samples(_load(scan, number), mask)
+        shares.add(float(kspace.bool().any(1).float().mean()))
+    lowest, highest = (f"{pick(shares - {0}):.1%}" for pick in (min, max))
+    return highest if lowest == highest else f"{lowest} to {highest}"
+
+
+def _report(scan: Scan, masks: Mask | None, maps: Maps | None, output: Path) -> None:
     if scan.inferred and scan.coils > 1:
         axes = scan.axes.replace("-", "")
         note(
@@ -165,10 +155,6 @@ def _report(scan: Scan, maps: Maps | None, output: Path) -> None:
         note(f"used the first of the {maps.sets} sets of maps in {maps.array.path}")
     height, width = scan.image_shape
     say(
-        f"Wrote {output}: {_count(len(scan), 'slice')} of {height}x{width} "
-        f"from {_count(scan.coils, 'coil')}"
+        f"Wrote {output}: {counted(len(scan), 'slice')} of {height}x{width} "
+        f"from {counted(scan.coils, 'coil')}, with {_sampled_share(scan, masks)} of k-space sampled"
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"

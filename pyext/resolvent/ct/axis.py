@@ -16,6 +16,8 @@ _WIDEST_STEP = math.radians(6.5)
 # The mismatch is near 0 at the axis, and near 1 between unrelated views.
 _WORST_MISMATCH = 0.5
 _FEWEST_DETECTORS = 8
+# Of the detector's width. Beam hardening and drift move the centre of mass by less.
+_STRAY = 0.004
 
 
 @torch.no_grad()
@@ -39,6 +41,23 @@ def find_center(sinogram: Tensor, angles: Tensor | Sequence[float]) -> float:
     if is_truncated(sinogram).any():
         raise _failure("no views are nearly opposite, and the object is wider than the detector")
     return _by_center_of_mass(views.sum(0), angles)
+
+
+@torch.no_grad()
+def contradicts_angles(sinogram: Tensor, angles: Tensor) -> bool:
+    """Whether the centre of mass strays from the sinusoid that it must follow at these angles.
+
+    It does if a full turn is taken for half a turn, unless the object is truncated or balanced on
+    the axis: those tell nothing.
+    """
+    masses, centers = _moments(sinogram.sum((0, 1)).to("cpu", torch.float64))
+    if is_truncated(sinogram).any() or len(angles) < 8 or not masses.std() < 0.1 * masses.mean():
+        return False
+    model = _sinusoids(angles.to("cpu", torch.float64))
+    stray = centers - model @ (torch.linalg.pinv(model) @ centers)
+    # Noise differs from view to view, and so drops out of this product.
+    steady = (stray[1:] * stray[:-1]).mean().clamp(min=0).sqrt()
+    return bool(steady > max(_STRAY * sinogram.shape[3], 0.2 * centers.std(), 0.5 * stray.std()))
 
 
 def _failure(cause: str) -> ValueError:
@@ -107,12 +126,21 @@ def _mismatch(own: Tensor, opposite: Tensor) -> Tensor:
     return 1 - 2 * covariance / variance.clamp(min=1e-4 * float(variance.max()))
 
 
-def _by_center_of_mass(views: Tensor, angles: Tensor) -> float:
+def _moments(views: Tensor) -> tuple[Tensor, Tensor]:
+    """The mass of each view, and its centre."""
     # The median of the end bins is what air reads.
     views = views - views[:, [0, -1]].median()
-    bins = torch.arange(views.shape[1], dtype=views.dtype)
     masses = views.sum(1)
-    model = torch.stack([torch.ones_like(angles), angles.cos(), angles.sin()], 1)
+    return masses, views @ torch.arange(views.shape[1], dtype=views.dtype) / masses
+
+
+def _sinusoids(angles: Tensor) -> Tensor:
+    return torch.stack([torch.ones_like(angles), angles.cos(), angles.sin()], 1)
+
+
+def _by_center_of_mass(views: Tensor, angles: Tensor) -> float:
+    masses, centers = _moments(views)
+    model = _sinusoids(angles)
     # The weight of each view's centre of mass in the estimate.
     influence = torch.linalg.pinv(model)[0]
     determined = torch.allclose(influence @ model, model.new_tensor([1, 0, 0]), atol=1e-6)
@@ -120,4 +148,4 @@ def _by_center_of_mass(views: Tensor, angles: Tensor) -> float:
         raise _failure("the views span too small an angle")
     if masses.std() > 0.2 * masses.mean().abs():
         raise _failure("the views do not hold the same mass")
-    return float(influence @ (views @ bins / masses))
+    return float(influence @ centers)

@@ -11,6 +11,8 @@ _DEAD_GAIN = 0.01
 _SPIKE = 2.0
 # A view with less than this share of the usual light was taken without the beam.
 _BLANK_VIEW = 0.02
+# Counts at one end of the detector are seldom below this share of those at the other.
+_DARKEST_END = 0.05
 
 
 def sinogram_from_counts(counts: Tensor, flat: Tensor, dark: Tensor | None = None) -> Tensor:
@@ -55,6 +57,31 @@ def sinogram_from_counts(counts: Tensor, flat: Tensor, dark: Tensor | None = Non
     noise = (dark - offset).abs().nanmean(2, keepdim=True).nanmedian(3, keepdim=True).values
     floor = torch.maximum(faintest, noise / torch.where(alive, gain, usual))
     return _interpolated(-torch.maximum(transmission, floor).log(), valid)
+
+
+def open_beam(counts: Tensor) -> Tensor:
+    """A flat field for counts that have none: the level of the detector's brighter end."""
+    bins = max(1, counts.shape[3] // 50)
+    ends = torch.stack([counts[..., :bins], counts[..., -bins:]]).to(working_dtype(counts))
+    level = ends.flatten(3).nanmedian(3).values.amax(0)
+    return level[..., None, None].expand(-1, -1, 1, counts.shape[3])
+
+
+def looks_like_counts(values: Tensor) -> bool:
+    """Whether (B, C, angles, detectors) are brightest beside the object, as a shadow is."""
+    profile = values.nan_to_num(torch.nan, torch.nan, torch.nan).nanmean((0, 1, 2))
+    bins = max(1, len(profile) // 10)
+    ends = torch.stack([profile[:bins].nanmedian(), profile[-bins:].nanmedian()])
+    # One end may be in the shadow, but line integrals would have the other near 0.
+    return bool(ends.min() > _DARKEST_END * ends.max() > 0 and ends.mean() > profile.nanmean())
+
+
+def fill_gaps(sinogram: Tensor) -> Tensor:
+    """Line integrals with NaN and infinity interpolated, as -log leaves them at dead pixels."""
+    valid = sinogram.isfinite()
+    if not (2 * valid.sum((2, 3)) > valid.shape[2:].numel()).all():
+        raise ValueError("sinogram: expected finite values, got a slice with few or none")
+    return _interpolated(sinogram, valid)
 
 
 def _check_real(name: str, tensor: Tensor, device: torch.device | None) -> None:

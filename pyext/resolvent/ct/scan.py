@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
 
+from resolvent._checks import working_dtype
 from resolvent._projection import angle_tensor
 from resolvent.ct.axis import find_center
 from resolvent.ct.sinogram import check_measured, is_truncated
+from resolvent.ct.tv import tv_slice
 from resolvent.operators import Radon
 from resolvent.operators.fbp import coverage
+
+Method = Literal["tv", "fbp"]
 
 
 def scan_operator(
@@ -55,3 +60,45 @@ def fbp(
     if truncated.all() or not truncated.any():
         return A.fbp(sinogram, filter, bool(truncated.any()))
     return torch.where(truncated, A.fbp(sinogram, filter, True), A.fbp(sinogram, filter, False))
+
+
+@torch.no_grad()
+def reconstruct_scan(
+    sinogram: Tensor,
+    angles: Tensor | Sequence[float],
+    center: float | Tensor | None = None,
+    *,
+    method: Method = "tv",
+    filter: str = "ramp",
+    strength: float = 1.0,
+    nonnegative: bool | None = None,
+    tol: float | None = None,
+    max_iter: int = 500,
+) -> Tensor:
+    """Images (B, C, H, W) in attenuation per pixel, with every setting taken from the data.
+
+    Each slice is solved alone, on the grid of `scan_operator`. No gradient flows to the inputs.
+
+    Args:
+        sinogram: Line integrals (B, C, angles, detectors).
+        angles: In radians.
+        center: The detector index of the rotation axis. By default one is found for all slices.
+        method: "tv" for total variation, or "fbp" for filtered back-projection with `filter`.
+        strength: Multiplies the weight of total variation, which follows from each slice's noise.
+        nonnegative: Whether total variation requires x >= 0. By default it does, unless the slice
+            has clearly negative line integrals.
+        tol: That of `tv_reconstruct`, by default 0.05.
+        max_iter: Where total variation gives up, with a `ConvergenceWarning`.
+    """
+    if method not in get_args(Method):
+        raise ValueError(f"method: expected one of {get_args(Method)}, got {method!r}")
+    if not 0 < strength < math.inf:
+        raise ValueError(f"strength: expected a finite positive number, got {strength}")
+    if method == "fbp":
+        return fbp(sinogram, angles, center, filter=filter)
+    A = scan_operator(sinogram, angles, center)
+    slices = sinogram.to(working_dtype(sinogram)).flatten(0, 1)
+    images = slices.new_empty(len(slices), *A.size)
+    for image, y in zip(images, slices, strict=True):
+        image[:] = tv_slice(y[None, None], A, strength, nonnegative, tol, max_iter)[0, 0]
+    return images.unflatten(0, sinogram.shape[:2])

@@ -2,23 +2,37 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import h5py
 import numpy as np
 
+from resolvent.io.angles import (
+    THETA_KEY,
+    Angles,
+    Ends,
+    Unit,
+    evenly_spaced,
+    read_angles,
+    to_radians,
+)
 from resolvent.io.axes import SLICE, UNUSED
-from resolvent.io.formats import open_array
+from resolvent.io.formats import Format, open_array
 from resolvent.io.hdf5 import stored_dataset
 from resolvent.io.scan import read_arranged
 from resolvent.io.stored import StoredArray, reading
+from resolvent.io.tiff_stack import TIFF_SUFFIXES, open_tiff_stack
 
 ANGLE, DETECTOR = "a", "d"
 LEGEND = "a angles, s slices, d detectors"
-DATA_KEY, FLAT_KEY, DARK_KEY, THETA_KEY = (
-    f"exchange/{name}" for name in ("data", "data_white", "data_dark", "theta")
+DATA_KEY, FLAT_KEY, DARK_KEY = "exchange/data", "exchange/data_white", "exchange/data_dark"
+TOMOGRAPHY_SUFFIXES = (
+    *Format.HDF5.value,
+    *Format.NUMPY.value,
+    *Format.MATLAB.value,
+    *TIFF_SUFFIXES,
 )
 
 # Files are often compressed view by view, so that one slice costs as much to read as many.
@@ -26,12 +40,9 @@ _BLOCK_BYTES = 2**28
 # How much steadier the sums along one axis must be, for that axis to be the detector.
 _CLEARLY_STEADIER = 5
 
-Angles = float | str | Path | np.ndarray
-"""In degrees: the range that evenly spaced views cover, a file that lists them, or the list."""
-
 
 class Projections(NamedTuple):
-    """One slice. With a flat field `data` is counts, and otherwise line integrals."""
+    """One slice. With a flat field `data` is counts; without, it may be line integrals."""
 
     data: np.ndarray  # (angles, detectors)
     flat: np.ndarray | None = None  # (frames, detectors)
@@ -90,19 +101,29 @@ class Tomography:
             )
         if len(angles) != data.frames:
             raise ValueError(
-                f"{data.array.path}: has {data.frames} views, but there are {len(angles)} angles"
+                f"{data.array.path}: has {data.frames} views, but there are {len(angles)} angles; "
+                "check --angles and --axes"
             )
 
     def __len__(self) -> int:
         return len(self.slices)
 
     def __getitem__(self, number: int) -> Projections:
-        upcoming = self.slices[range(len(self))[number] :]
-        data, *fields = self._stacks
-        return Projections(data.read(upcoming), *(f.read(upcoming) if f else None for f in fields))
+        return self._read(self.slices[range(len(self))[number] :])
 
     def __iter__(self) -> Iterator[Projections]:
         return (self[number] for number in range(len(self)))
+
+    def sample(self, count: int) -> list[Projections]:
+        """At most `count` slices, spread over the whole file whichever were chosen."""
+        total = self._stacks[0].slices
+        step = math.ceil(total / count)
+        spread = range((total - 1) % step // 2, total, step)
+        return [self._read(spread[number:]) for number in range(len(spread))]
+
+    def _read(self, upcoming: range) -> Projections:
+        data, *fields = self._stacks
+        return Projections(data.read(upcoming), *(f.read(upcoming) if f else None for f in fields))
 
 
 @contextmanager
@@ -112,36 +133,53 @@ def open_tomography(
     key: str | None = None,
     axes: str | None = None,
     angles: Angles | None = None,
+    angles_key: str | None = None,
+    angle_unit: Unit | None = None,
+    flat: str | Path | None = None,
+    dark: str | Path | None = None,
     slices: slice | None = None,
 ) -> Iterator[Tomography]:
-    """Open a Data Exchange file, or line integrals in an HDF5, NumPy or MATLAB array.
+    """Open a Data Exchange file, or projections in an HDF5, NumPy, MATLAB or TIFF array.
 
-    ``key`` chooses among several arrays, ``axes`` names the axes (such as ``"asd"``), ``angles``
-    supplies or replaces the angles, and ``slices`` keeps a part of a volume.
+    ``key`` chooses among several arrays, ``axes`` names the axes (such as ``"asd"``), and
+    ``slices`` keeps a part of a volume. ``angles``, and the files ``flat`` and ``dark``, supply or
+    replace those of the scan. ``angles_key`` names the angles in their file, or else in the scan's.
     """
-    with open_array(Path(name), key, usual_key=DATA_KEY) as array:
-        is_exchange = array.key == DATA_KEY and isinstance(array.source, h5py.Dataset)
-        listed = (
-            None if isinstance(angles, float | int) else _listed_angles(array, angles, is_exchange)
-        )
-        stated = (
-            _parse_axes(array, axes) if axes else _exchange_axes(array) if is_exchange else None
-        )
+    with ExitStack() as files:
+        array = files.enter_context(_open(Path(name), key, DATA_KEY))
+        if isinstance(angles, float | int | Ends):
+            if angles_key is not None:
+                raise ValueError("--angles-key names an array, but --angles is not a file")
+            spacing, listed = angles, None
+        else:
+            listed = _listed_angles(array, angles, angles_key, angle_unit)
+        stated = _parse_axes(array, axes) if axes else _exchange_axes(array)
         data = _Stack(array, stated or _infer_axes(array, listed))
-        flat = _field(data, FLAT_KEY) if is_exchange else None
-        if is_exchange and flat is None and key is None:
-            raise ValueError(
-                f"{array.path}: has no flat field {FLAT_KEY}; if it holds line integrals and not "
-                f"counts, say so with --key {DATA_KEY}"
-            )
-        dark = _field(data, DARK_KEY) if flat else None
         if listed is None:
-            listed = (
-                _radians("--angles", np.array([0, angles]))[1]
-                * np.arange(data.frames)
-                / data.frames
-            )
-        yield Tomography((data, flat, dark), listed, slices, inferred=stated is None)
+            listed = evenly_spaced(spacing, data.frames, angle_unit)
+
+        def field(path: str | Path | None, key: str) -> _Stack | None:
+            if path is not None:
+                return _field(data, files.enter_context(_open(Path(path), None, key)))
+            stored = _companion(array, key) if _is_exchange(array) else None
+            return stored and _field(data, stored)
+
+        stacks = (data, field(flat, FLAT_KEY), field(dark, DARK_KEY))
+        yield Tomography(stacks, listed, slices, inferred=stated is None)
+
+
+def _open(path: Path, key: str | None, usual_key: str) -> AbstractContextManager[StoredArray]:
+    if path.suffix.lower() not in TOMOGRAPHY_SUFFIXES:
+        raise ValueError(f"{path}: expected a name that ends in {', '.join(TOMOGRAPHY_SUFFIXES)}")
+    if path.suffix.lower() not in TIFF_SUFFIXES:
+        return open_array(path, key, usual_key=usual_key)
+    if key is not None:
+        raise ValueError(f"{path}: holds one array without a name; leave out --key")
+    return open_tiff_stack(path)
+
+
+def _is_exchange(array: StoredArray) -> bool:
+    return array.key in (DATA_KEY, FLAT_KEY, DARK_KEY) and isinstance(array.source, h5py.Dataset)
 
 
 def _companion(array: StoredArray, key: str) -> StoredArray | None:
@@ -156,13 +194,10 @@ def _attribute(array: StoredArray, name: str) -> str:
         return np.asarray(array.source.attrs.get(name, "")).astype(str).item().strip().lower()
 
 
-def _exchange_axes(array: StoredArray) -> str:
+def _exchange_axes(array: StoredArray) -> str | None:
     default = ANGLE + SLICE + DETECTOR
-    if len(array.shape) != 3:
-        raise ValueError(
-            f"{array.path}: expected {array.key} to have three axes, found shape {array.shape}; "
-            f"name them with --axes ({LEGEND})"
-        )
+    if not _is_exchange(array) or len(array.shape) != 3:
+        return None
     names = _attribute(array, "axes")
     letters = "".join({"y": SLICE, "x": DETECTOR}.get(part, ANGLE) for part in names.split(":"))
     if names and sorted(letters) != sorted(default):
@@ -173,20 +208,26 @@ def _exchange_axes(array: StoredArray) -> str:
     return letters if names else default
 
 
-def _field(data: _Stack, key: str) -> _Stack | None:
-    array = _companion(data.array, key)
-    if array is None:
-        return None
-    axes = data.axes if len(array.shape) == len(data.axes) else data.axes.replace(ANGLE, "")
-    if len(array.shape) == 3 and "y" in _attribute(array, "axes").split(":"):
-        axes = _exchange_axes(array)
-    field = _Stack(array, axes) if len(axes) == len(array.shape) else None
-    if field is None or (field.slices, field.detectors) != (data.slices, data.detectors):
-        raise ValueError(
-            f"{array.path}: expected {key} to hold frames of {data.slices} slices by "
-            f"{data.detectors} detectors, found shape {array.shape}"
-        )
-    return field
+def _field(data: _Stack, array: StoredArray) -> _Stack:
+    """Frames laid out as the data are, or one frame."""
+    frame = data.axes.replace(ANGLE, "")
+    readings = [axes for axes in (data.axes, frame) if len(axes) == len(array.shape)]
+    if _is_exchange(array) and "y" in _attribute(array, "axes").split(":"):
+        readings = [_exchange_axes(array) or "", *readings]
+    # Formats differ in the axes of size 1 that they add.
+    named = data.axes.replace(UNUSED, "").replace(SLICE if data.slices == 1 else UNUSED, "")
+    for letters in (named, named.replace(ANGLE, "")):
+        if len(letters) == sum(size > 1 for size in array.shape):
+            readings.append(_on_long_axes(array, letters))
+    for axes in filter(None, readings):
+        field = _Stack(array, axes)
+        fits = (field.slices, field.detectors) == (data.slices, data.detectors)
+        if fits and field.frames * field.slices * field.detectors == math.prod(array.shape):
+            return field
+    raise ValueError(
+        f"{array.path}: expected {array.key or 'it'} to hold frames of {data.slices} slices by "
+        f"{data.detectors} detectors, found shape {array.shape}"
+    )
 
 
 def _on_long_axes(array: StoredArray, letters: str) -> str:
@@ -226,44 +267,18 @@ def _infer_axes(array: StoredArray, angles: np.ndarray | None) -> str:
 
 
 def _listed_angles(
-    array: StoredArray, angles: str | Path | np.ndarray | None, is_exchange: bool
+    array: StoredArray, angles: str | Path | np.ndarray | None, key: str | None, unit: Unit | None
 ) -> np.ndarray:
-    if isinstance(angles, str | Path):
-        return _radians(str(angles), _read_list(Path(angles)))
+    if isinstance(angles, str | Path) or (angles is None and key is not None):
+        path = Path(angles or array.path)
+        return to_radians(str(path), read_angles(path, key), unit)
     if angles is not None:
-        return _radians("--angles", np.asarray(angles))
-    theta = _companion(array, THETA_KEY) if is_exchange else None
+        return to_radians("--angles", np.asarray(angles), unit)
+    theta = _companion(array, THETA_KEY) if _is_exchange(array) else None
     if theta is None:
+        inside = ", or name their array with --angles-key" if array.key else ""
         raise ValueError(
             f"{array.path}: holds no angles; give --angles the range that the views cover in "
-            "degrees, such as 180, or a file that lists them"
+            f"degrees, such as 180, or a file that lists them{inside}"
         )
-    return _radians(f"{array.path}: {THETA_KEY}", theta.read(), _attribute(theta, "units"))
-
-
-def _read_list(path: Path) -> np.ndarray:
-    if path.suffix.lower() in (".txt", ".csv"):
-        with reading(path, "a list of numbers"):
-            return np.loadtxt(path, delimiter="," if path.suffix.lower() == ".csv" else None)
-    with open_array(path, usual_key=THETA_KEY) as array:
-        return array.read()
-
-
-def _radians(source: str, values: np.ndarray, units: str = "") -> np.ndarray:
-    if values.dtype.kind not in "iuf" or values.squeeze().ndim > 1 or values.size == 0:
-        raise ValueError(
-            f"{source}: expected a list of angles, found {values.dtype} of shape {values.shape}"
-        )
-    values = values.astype(np.float64).ravel()
-    if not np.isfinite(values).all():
-        raise ValueError(f"{source}: expected finite angles, found NaN or infinity")
-    if units.startswith("rad"):
-        return values
-    if units and not units.startswith("deg"):
-        raise ValueError(f"{source}: expected degrees or radians, found {units!r}; give --angles")
-    if not units and np.ptp(values) < 2.01 * math.pi:
-        raise ValueError(
-            f"{source}: the angles span only {np.ptp(values):.3g}, which looks like radians; give "
-            "--angles in degrees"
-        )
-    return np.deg2rad(values)
+    return to_radians(f"{array.path}: {THETA_KEY}", theta.read(), unit, _attribute(theta, "units"))

@@ -1,0 +1,185 @@
+"""``resolvent ct``: the options, and the files to run over."""
+
+import math
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from resolvent.cli.image_options import FigureOption, OutputOption
+from resolvent.cli.options import DeviceOption, parse_device, parse_slices
+from resolvent.operators.fbp import FILTERS
+
+_FILES = "Reading the files"
+
+
+class Method(StrEnum):
+    tv = "tv"
+    fbp = "fbp"
+
+
+class Values(StrEnum):
+    counts = "counts"
+    integrals = "integrals"
+
+
+class AngleUnit(StrEnum):
+    degrees = "degrees"
+    radians = "radians"
+
+
+def ct(
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(help="Scans (Data Exchange .h5, .npy, .mat or TIFF), or folders of them."),
+    ],
+    output: OutputOption,
+    method: Annotated[
+        Method, typer.Option(help="Total variation, or the far quicker filtered back-projection.")
+    ] = Method.tv,
+    strength: Annotated[
+        float | None, typer.Option(help="For tv: multiplies the weight that the noise suggests.")
+    ] = None,
+    allow_negative: Annotated[
+        bool, typer.Option("--allow-negative", help="For tv: never require attenuation >= 0.")
+    ] = False,
+    filter: Annotated[
+        str | None, typer.Option(help=f"For fbp: {', '.join(FILTERS)}. By default, ramp.")
+    ] = None,
+    center: Annotated[
+        float | None,
+        typer.Option(help="Detector index of the rotation axis, from 0. By default, it is found."),
+    ] = None,
+    every: Annotated[int, typer.Option(min=1, metavar="N", help="Keep every N-th view.")] = 1,
+    rings: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            metavar="WIDTH",
+            help="Suppress rings up to this many bins wide, such as 2. Blurs a cylinder on the axis.",
+        ),
+    ] = 0,
+    pixel_size: Annotated[
+        float | None,
+        typer.Option(metavar="MM", help="Width of a bin, for results in 1/mm and not 1/pixel."),
+    ] = None,
+    slices: Annotated[
+        str | None, typer.Option(metavar="START:STOP", help="Only these slices, counted from 0.")
+    ] = None,
+    figure: FigureOption = None,
+    suffix: Annotated[
+        str | None,
+        typer.Option(
+            "--format",
+            metavar="SUFFIX",
+            help="Of the results in a folder: tif (the default), h5, npy, mat or png.",
+        ),
+    ] = None,
+    device: DeviceOption = "cpu",
+    angles: Annotated[
+        str | None,
+        typer.Option(
+            help="In degrees: the range covered (180), the first and last view (0:180), or a file.",
+            rich_help_panel=_FILES,
+        ),
+    ] = None,
+    angle_unit: Annotated[
+        AngleUnit | None,
+        typer.Option(help="By default, as labelled, or else degrees.", rich_help_panel=_FILES),
+    ] = None,
+    values: Annotated[
+        Values | None,
+        typer.Option(
+            help="What the scan holds. By default, counts if it has a flat field.",
+            rich_help_panel=_FILES,
+        ),
+    ] = None,
+    flat: Annotated[
+        Path | None, typer.Option(help="Frames of the open beam.", rich_help_panel=_FILES)
+    ] = None,
+    dark: Annotated[
+        Path | None, typer.Option(help="Frames without the beam.", rich_help_panel=_FILES)
+    ] = None,
+    axes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LETTERS",
+            help="One letter an axis, such as asd: a angles, s slices, d detectors.",
+            rich_help_panel=_FILES,
+        ),
+    ] = None,
+    key: Annotated[
+        str | None,
+        typer.Option(help="Name of the projections in a .mat or .h5 file.", rich_help_panel=_FILES),
+    ] = None,
+    angles_key: Annotated[
+        str | None,
+        typer.Option(
+            help="Name of the angles, in the scan or in --angles.", rich_help_panel=_FILES
+        ),
+    ] = None,
+) -> None:
+    """Reconstruct parallel-beam CT, slice by slice. If interrupted, the same command continues."""
+    from resolvent.cli.ct_scan import Settings, reconstruct_file
+    from resolvent.cli.files import process_files
+    from resolvent.io.angles import parse_angles
+    from resolvent.io.stored import check_input
+    from resolvent.io.tomography import TOMOGRAPHY_SUFFIXES
+    from resolvent.io.volumes import VOLUME_SUFFIXES
+
+    for option, number in (("--strength", strength), ("--pixel-size", pixel_size)):
+        if number is not None and not 0 < number < math.inf:
+            raise ValueError(f"{option} {number}: expected a finite positive number")
+    if filter is not None and filter not in FILTERS:
+        raise ValueError(f"--filter {filter}: expected one of {', '.join(FILTERS)}")
+    if method is Method.tv and filter is not None:
+        raise ValueError("--filter needs --method fbp")
+    if method is Method.fbp and (strength is not None or allow_negative):
+        raise ValueError("--strength and --allow-negative need --method tv")
+    if values is Values.integrals and (flat or dark):
+        raise ValueError("--flat and --dark correct counts, but --values is integrals")
+    views = None if angles is None else parse_angles(angles)
+    companions = [path for path in (views, flat, dark) if isinstance(path, Path)]
+    for path in companions:
+        check_input(path)
+    settings = Settings(
+        reading={
+            "key": key,
+            "axes": axes,
+            "angles": views,
+            "angles_key": angles_key,
+            "angle_unit": angle_unit,
+            "flat": flat,
+            "dark": dark,
+            "slices": None if slices is None else parse_slices(slices),
+        },
+        solving={
+            "method": method.value,
+            "filter": filter or "ramp",
+            "strength": strength or 1.0,
+            "nonnegative": False if allow_negative else None,
+        },
+        companions=companions,
+        holds_counts=None if values is None else values is Values.counts,
+        center=center,
+        every=every,
+        rings=rings,
+        pixel_size=pixel_size,
+        device=parse_device(device),
+    )
+    into_folder = len(inputs) > 1 or inputs[0].is_dir() or output.is_dir()
+    if into_folder and not output.is_dir() and output.suffix.lower() in VOLUME_SUFFIXES:
+        raise ValueError(f"{output}: expected a folder, since each input file is a scan of its own")
+    process_files(
+        inputs,
+        output,
+        lambda job: reconstruct_file(job, settings),
+        description="Scans",
+        settings=vars(settings),
+        also_reads=companions,
+        figure=figure,
+        suffix=suffix or (".tif" if into_folder else None),
+        reads=TOMOGRAPHY_SUFFIXES,
+        writes=VOLUME_SUFFIXES,
+    )

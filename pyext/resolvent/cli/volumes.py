@@ -1,0 +1,56 @@
+"""Solving a volume slice by slice, with progress and a checkpoint to continue from."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from resolvent.cli.terminal import note, progress_bar
+
+if TYPE_CHECKING:
+    from resolvent.io.checkpoint import Checkpoint
+
+
+@contextmanager
+def solved_slices(
+    solve: Callable[[int], np.ndarray],
+    partial: Path,
+    inputs: Sequence[Path],
+    settings: Mapping[str, object],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+) -> Iterator[Checkpoint]:
+    """Give a checkpoint with `solve(n)` for each n along the first axis of `shape`.
+
+    Slices that an earlier run with these `inputs` and `settings` left in `partial` are not solved
+    again. Write the result within the block: the checkpoint is deleted once that succeeds.
+    """
+    from resolvent.io.checkpoint import fingerprint, open_checkpoint
+
+    total = shape[0]
+    with open_checkpoint(partial, fingerprint(inputs, settings), shape[1:], dtype) as done:
+        if done.was_stale:
+            note(f"{partial} came from other input, options or software; starting again")
+        elif len(done):
+            note(f"continuing after slice {len(done)} of {total}, from {partial}")
+        try:
+            with progress_bar("Reconstructing", total, len(done)) as advance:
+                for number in range(len(done), total):
+                    done.append(solve(number))
+                    advance()
+            yield done
+        except KeyboardInterrupt as interruption:
+            if len(done):
+                interruption.add_note(
+                    f"{len(done)} of {total} slices are kept in {partial}, "
+                    "and the same command continues from there"
+                )
+            raise
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,96 @@
+"""Grey TIFF files of one page or many, as arrays (pages, rows, columns)."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import OpenImageIO as oiio
+
+from resolvent.io.raster import _cause, _name_of
+from resolvent.io.stored import (
+    GIB,
+    MAX_LOADED_BYTES,
+    Index,
+    StoredArray,
+    check_input,
+    check_size,
+    reading,
+)
+
+TIFF_SUFFIXES = (".tif", ".tiff")
+
+# Offsets in a classic TIFF have 32 bits. More programs read it than BigTIFF.
+_CLASSIC_BYTES = 3.9 * GIB
+
+
+class _Pages:
+    """Decodes only the pages and rows that an index asks for."""
+
+    def __init__(self, path: Path, reader: oiio.ImageInput) -> None:
+        self._reader, layouts = reader, []
+        while reader.seek_subimage(len(layouts), 0):
+            spec = reader.spec()
+            layouts.append((spec.height, spec.width, spec.nchannels * spec.depth, str(spec.format)))
+        height, width, channels, _ = layouts[0]
+        if len(set(layouts)) > 1:
+            raise ValueError(f"{path}: expected pages of one size and type, found several")
+        if channels > 1:
+            raise ValueError(f"{path}: expected a grey image, found {channels} channels")
+        self.shape = (len(layouts), height, width)
+        check_size(path, self.shape[1:], 4, MAX_LOADED_BYTES)
+        reader.geterror()  # from seeking beyond the last
+        with reading(path, "TIFF"):
+            self.dtype = self.rows(0, 0, 1).dtype
+
+    def rows(self, page: int, start: int, stop: int) -> np.ndarray:
+        values = self._reader.read_scanlines(page, 0, start, stop, 0, 0, 1, oiio.UNKNOWN)
+        if values is None:
+            raise ValueError(f"page {page} is damaged: {_cause(self._reader.geterror())}")
+        return values.reshape(stop - start, -1)
+
+    def __getitem__(self, index: Index) -> np.ndarray:
+        pages, rows = (np.arange(self.shape[axis])[index[axis]] for axis in (0, 1))
+        start, stop = int(rows.min()), int(rows.max()) + 1
+        parts = [self.rows(int(page), start, stop)[rows - start, index[2]] for page in pages.flat]
+        return np.stack(parts) if pages.ndim else parts[0]
+
+
+@contextmanager
+def open_tiff_stack(path: Path) -> Iterator[StoredArray]:
+    check_input(path)
+    with path.open("rb") as file:
+        reader = oiio.ImageInput.open(_name_of(file))
+        if reader is None or reader.format_name() != "tiff":
+            oiio.geterror()
+            raise ValueError(
+                f"{path}: cannot be read as TIFF: it is damaged, or another kind of file"
+            )
+        try:
+            yield StoredArray(path, _Pages(path, reader))
+        finally:
+            reader.geterror()
+            reader.close()
+
+
+def write_tiff_stack(path: Path, images: np.ndarray, description: str) -> None:
+    """One uncompressed float32 page for each of (N, H, W) images, which are read one at a time."""
+    count, height, width = images.shape
+    spec = oiio.ImageSpec(width, height, 1, "float")
+    spec["compression"], spec["ImageDescription"] = "none", description
+    spec["tiff:bigtiff"] = int(4 * images.size + 1024 * count > _CLASSIC_BYTES)
+    writer = oiio.ImageOutput.create("tiff")
+    assert writer is not None
+    with path.open("wb") as file:
+        written = all(
+            writer.open(_name_of(file), spec, "AppendSubimage" if number else "Create")
+            and writer.write_image(np.array(image[..., None], np.float32))
+            for number, image in enumerate(images)
+        )
+        if not (writer.close() and written):
+            raise OSError(f"the TIFF cannot be written: {_cause(writer.geterror())}")
+    # On a full disk, OpenImageIO loses the last buffer without a word.
+    with open_tiff_stack(path) as stack:
+        last = stack.read((stack.shape[0] - 1, slice(None), slice(None)))
+        if stack.shape != images.shape or (last != images[-1].astype(np.float32)).any():
+            raise OSError("the TIFF was cut short; is the disk full?")
