@@ -109,6 +109,14 @@ def test_total_variation_is_the_default_and_beats_sense(run):
     assert error(np.load("tv.npy"), TRUTH[0]) < error(np.load("sense.npy"), TRUTH[0]) < 0.06
 
 
+def test_the_sampled_share_is_printed(run, volume):
+    assert f"with {MASK.mean():.1%} of k-space sampled" in run("mri", volume, "-o", "a.npy")
+    full = save_h5(Path("full.h5"), kspace=np.stack([FULL, 0 * FULL, KSPACE]))
+    assert f"with {MASK.mean():.1%} to 100.0% of" in run("mri", full, "-o", "a.npy")
+    np.save("mask.npy", MASK)
+    assert f"with {MASK.mean():.1%} of" in run("mri", full, "--mask", "mask.npy", "-o", "a.npy")
+
+
 def test_an_inferred_coil_axis_is_announced_with_the_other_reading(run):
     assert "--axes shw" in run("mri", SAVERS["numpy"](), "-o", "x.npy")
     assert "--axes" not in run("mri", "k.npy", "-o", "x.npy", "--axes", "chw")

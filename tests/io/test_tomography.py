@@ -2,9 +2,11 @@ import h5py
 import numpy as np
 import pytest
 import scipy.io
+import tifffile
 
 import resolvent as rv
 from resolvent.io import tomography
+from resolvent.io.angles import Ends
 from resolvent.io.tomography import open_tomography
 
 DEGREES = np.arange(12) * 15.0
@@ -55,10 +57,10 @@ def test_attributes_give_the_axes_and_the_units(tmp_path):
     ("changes", "message", "remedy"),
     [
         ({"theta": None}, "holds no angles; give --angles", {"angles": 180}),
-        ({"theta": np.deg2rad(DEGREES)}, "looks like radians", {"angles": DEGREES}),
+        ({"theta": np.deg2rad(DEGREES)}, "looks like radians", {"angle_unit": "radians"}),
+        ({"theta": 0 * DEGREES}, "every angle is 0", {"angles": Ends(0, 165)}),
         ({"theta": DEGREES[1:]}, "12 views, but there are 11 angles", {"angles": 180.0}),
         ({"theta": DEGREES * np.nan}, "expected finite angles", {"angles": 180}),
-        ({"data_white": None}, "no flat field", {"key": "exchange/data"}),
         ({"data_dark": COUNTS[:, :4]}, r"frames of 5 slices by 7 .* \(12, 4, 7\)", None),
         ({"data": COUNTS * 1j}, "expected real projections", None),
     ],
@@ -98,3 +100,56 @@ def test_axes_that_cannot_be_told_apart_must_be_named(tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             read(path, angles=180, **options)
+
+
+@pytest.mark.parametrize(
+    ("theta", "label", "unit"),
+    [(DEGREES, "rad", "degrees"), (np.deg2rad(DEGREES), "deg", "radians")],
+)
+def test_a_label_that_the_numbers_contradict_is_not_trusted(tmp_path, theta, label, unit):
+    path = exchange(tmp_path, [("theta", "units", label)], theta=theta)
+    with pytest.raises(ValueError, match=f"--angle-unit {unit}"):
+        read(path)
+    assert len(read(path, angle_unit=unit)) == 5
+
+
+@pytest.mark.parametrize(
+    "encoding",
+    [
+        {},
+        {"imagej": True},
+        {"bigtiff": True},
+        {"compression": "zlib"},
+        {"tile": (16, 16)},
+        {"byteorder": ">"},
+    ],
+)
+def test_tiff_pages_with_fields_in_other_files(tmp_path, encoding):
+    tifffile.imwrite(tmp_path / "views.TIF", COUNTS, photometric="minisblack", **encoding)
+    tifffile.imwrite(tmp_path / "flat.tif", COUNTS[3])
+    np.save(tmp_path / "dark.npy", COUNTS[:2])
+    fields = {"flat": tmp_path / "flat.tif", "dark": tmp_path / "dark.npy"}
+    found = read(tmp_path / "views.TIF", angles=180, axes="asd", slices=slice(1, 5, 2), **fields)
+    for (data, flat, dark), number in zip(found, (1, 3), strict=True):
+        np.testing.assert_array_equal(data, COUNTS[:, number])
+        np.testing.assert_array_equal(flat, COUNTS[3:4, number])
+        np.testing.assert_array_equal(dark, COUNTS[:2, number])
+
+
+def test_a_tiff_that_is_no_grey_stack_is_refused(tmp_path):
+    path = tmp_path / "a.tif"
+    tifffile.imwrite(path, np.ones((12, 7, 3), np.uint8))
+    with pytest.raises(ValueError, match="found 3 channels"):
+        read(path, angles=180)
+    tifffile.imwrite(path, SINOGRAM)
+    path.write_bytes(path.read_bytes()[:-200])
+    with pytest.raises(ValueError, match=r"a\.tif: cannot be read"):
+        read(path, angles=180)
+
+
+def test_a_sample_spans_the_file_whichever_slices_are_chosen(tmp_path):
+    with open_tomography(exchange(tmp_path), slices=slice(1, 2)) as scan:
+        for count, numbers in [(1, [2]), (3, [0, 2, 4]), (8, [0, 1, 2, 3, 4])]:
+            sample = np.stack([part.data for part in scan.sample(count)], 1)
+            np.testing.assert_array_equal(sample, COUNTS[:, numbers])
+        np.testing.assert_array_equal(scan[0].data, COUNTS[:, 1])

@@ -57,7 +57,7 @@ def ct(
         typer.Option(
             min=0,
             metavar="WIDTH",
-            help="Suppress rings up to this many bins wide, such as 2. Blurs a cylinder on the axis.",
+            help="Suppress rings this many bins wide, such as 2. Blurs a cylinder on the axis.",
         ),
     ] = 0,
     pixel_size: Annotated[

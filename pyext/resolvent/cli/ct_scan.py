@@ -17,6 +17,7 @@ from resolvent.cli.terminal import note
 from resolvent.cli.volumes import counted, solved_slices
 from resolvent.ct.axis import contradicts_angles
 from resolvent.ct.counts import fill_gaps, looks_like_counts, open_beam
+from resolvent.ct.sinogram import is_truncated_overall
 from resolvent.io.axes import UNUSED
 from resolvent.io.checkpoint import checkpoint_path
 from resolvent.io.output import check_output
@@ -48,7 +49,7 @@ def reconstruct_file(job: Job, settings: Settings) -> str:
     inputs, partial = [job.source, *settings.companions], checkpoint_path(job.target)
     check_output([partial], inputs)
     with open_tomography(job.source, **settings.reading) as scan:
-        angles = torch.from_numpy(scan.angles[:: settings.every].copy())
+        angles = _angles(scan)[:: settings.every]
         if len(angles) < 2:
             raise ValueError(f"expected at least 2 views, got {len(angles)} of {len(scan.angles)}")
         sample = _sample(scan, settings)
@@ -85,7 +86,7 @@ def reconstruct_file(job: Job, settings: Settings) -> str:
                 shown = filled[len(filled) // 2]
                 y = _sinogram(scan, shown, settings).cpu()
                 _draw(job.figure, y, angles, center, images[shown], settings)
-    first, last = angles[[0, -1]].rad2deg().tolist()
+    first, last = np.rad2deg(scan.angles[:: settings.every][[0, -1]])
     return (
         f"{counted(len(scan), 'slice')} of {size[0]}x{size[1]} in {units}, by {method} from "
         f"{len(angles)} views ({first:.4g} to {last:.4g} degrees), axis at {center:.2f}"
@@ -94,6 +95,11 @@ def reconstruct_file(job: Job, settings: Settings) -> str:
 
 class _UnusableSlice(ValueError):
     """The file was read, but this slice has no line integrals to give."""
+
+
+def _angles(scan: Tomography) -> Tensor:
+    # Golden-angle scans count on through many turns, which the projector would take for degrees.
+    return torch.from_numpy(scan.angles).fmod(2 * torch.pi)
 
 
 def _line_integrals(projections: Projections, holds_counts: bool | None) -> Tensor:
@@ -136,7 +142,7 @@ def _sample(scan: Tomography, settings: Settings) -> Tensor:
 
 def _find_center(scan: Tomography, sample: Tensor) -> float:
     try:
-        return ct.find_center(sample, scan.angles)
+        return ct.find_center(sample, _angles(scan))
     except ValueError as error:
         cause = str(error).partition(";")[0]
         raise ValueError(f"{cause}; check --angles and --axes, or give --center") from error
@@ -148,10 +154,12 @@ def _advise(scan: Tomography, sample: Tensor, shape: tuple[int, ...], settings: 
             f"{scan.array.path}: read as {len(scan.angles)} views of {scan.detectors} bins; if it "
             f"is the other way round, give --axes {scan.axes.replace(UNUSED, '')[::-1]}"
         )
-    if contradicts_angles(sample, torch.from_numpy(scan.angles)):
+    if contradicts_angles(sample, _angles(scan)):
         warnings.warn(
             "the object does not turn as the angles say; check --angles (180 or 360?)", stacklevel=1
         )
+    if is_truncated_overall(sample):
+        note(f"{scan.array.path}: the object reaches past the detector, so values may be offset")
     views = len(scan.angles) / settings.every
     if settings.solving["method"] == "tv" and views * np.prod(shape) > _LONG_JOB:
         note("this is a long job for total variation; --method fbp is some 30 times quicker")

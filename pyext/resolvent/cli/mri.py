@@ -16,7 +16,7 @@ from torch import Tensor
 from resolvent.cli.options import DeviceOption, parse_device, parse_slices
 from resolvent.cli.terminal import note, say
 from resolvent.cli.volumes import counted, solved_slices
-from resolvent.mri.acquisition import select_samples
+from resolvent.mri.acquisition import Acquisition, largest_component, select_samples
 
 if TYPE_CHECKING:
     from resolvent.io import Scan
@@ -38,7 +38,7 @@ def mri(
         Path, typer.Option("--output", "-o", help="The images: any of those formats, or .png.")
     ],
     mask: Annotated[
-        Path | None, typer.Option(help="Sampling mask. By default, exact zeros are unsampled.")
+        Path | None, typer.Option(help="Sampling mask. By default, zeros are unsampled.")
     ] = None,
     maps: Annotated[
         Path | None, typer.Option(help="Coil maps. By default, ESPIRiT estimates them.")
@@ -138,9 +138,10 @@ def _sampled_share(scan: Scan, masks: Mask | None) -> str:
     shares = set()
     for number in range(len(scan)):
         mask = None if masks is None else _load(masks, number)
-        kspace = select_samples(_load(scan, number), mask)
-        shares.add(float(kspace.bool().any(1).float().mean()))
-    lowest, highest = (f"{pick(shares - {0}):.1%}" for pick in (min, max))
+        kspace = select_samples(_load(scan, number), mask)[0]
+        if scale := largest_component(kspace):
+            shares.add(float(Acquisition(kspace / scale).sampled.float().mean()))
+    lowest, highest = (f"{pick(shares):.1%}" for pick in (min, max))
     return highest if lowest == highest else f"{lowest} to {highest}"
 
 

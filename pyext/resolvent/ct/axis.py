@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from resolvent._projection import angle_tensor
-from resolvent.ct.sinogram import check_measured, is_truncated
+from resolvent.ct.sinogram import check_measured, is_truncated_overall
 from resolvent.operators.fbp import coverage
 
 # Views further apart than this say too little about each other.
@@ -38,7 +38,7 @@ def find_center(sinogram: Tensor, angles: Tensor | Sequence[float]) -> float:
     views = views / views.abs().max()
     if (center := _by_mirroring(views, angles)) is not None:
         return center
-    if is_truncated(sinogram).any():
+    if is_truncated_overall(sinogram):
         raise _failure("no views are nearly opposite, and the object is wider than the detector")
     return _by_center_of_mass(views.sum(0), angles)
 
@@ -51,7 +51,7 @@ def contradicts_angles(sinogram: Tensor, angles: Tensor) -> bool:
     the axis: those tell nothing.
     """
     masses, centers = _moments(sinogram.sum((0, 1)).to("cpu", torch.float64))
-    if is_truncated(sinogram).any() or len(angles) < 8 or not masses.std() < 0.1 * masses.mean():
+    if is_truncated_overall(sinogram) or len(angles) < 8 or not masses.std() < 0.1 * masses.mean():
         return False
     model = _sinusoids(angles.to("cpu", torch.float64))
     stray = centers - model @ (torch.linalg.pinv(model) @ centers)

@@ -29,3 +29,8 @@ def is_truncated(sinogram: Tensor) -> Tensor:
     check_measured(sinogram)
     profile = sinogram.mean(2).abs()
     return torch.maximum(profile[..., 0], profile[..., -1]) > _TRUNCATED_EDGE * profile.amax(2)
+
+
+def is_truncated_overall(sinogram: Tensor) -> bool:
+    """The same of all slices together. One that holds only air would pass for truncated alone."""
+    return bool(is_truncated(sinogram.mean((0, 1), keepdim=True)))

@@ -11,14 +11,14 @@ from resolvent.operators import LinearOperator, Radon
 from resolvent.operators.fbp import coverage
 
 # Fitted to simulated scans of phantoms and head slices.
-_STRENGTH = 1.5
+_STRENGTH = 1.05
 _TOL = 0.05
 # Even exact data need a weight. This is a share of the sinogram's peak, as are the next three.
 _LEAST_NOISE = 1e-3
 _OBJECT_LEVEL = 0.1
 _NEGATIVE_LEVEL = 0.1
 _EDGE_LEVEL = 0.05
-# Line integrals are averaged over this many bins before they are compared with those levels.
+# The peak and the lowest value are those of means over this many bins.
 _SMOOTHING_BINS = 8
 # Of the image's side, added all round for an object that is wider than the detector.
 _MARGIN = 0.25
@@ -71,11 +71,10 @@ def tv_slice(
         return y.new_zeros(1, 1, *A.size)
     y, smooth = y / peak, smooth / peak
     noise = max(_noise_level(y), _LEAST_NOISE)
-    doubt = 4 * noise / math.sqrt(_SMOOTHING_BINS)
     if nonnegative is None:
-        nonnegative = bool(smooth.min() > -_NEGATIVE_LEVEL - doubt)
+        nonnegative = bool(smooth.min() > -_NEGATIVE_LEVEL - 4 * noise / math.sqrt(_SMOOTHING_BINS))
     # Matter outside the image would have to be explained by a bright rim inside it.
-    margin = math.ceil(_MARGIN * max(A.size)) * _reaches_outside(smooth, A, _EDGE_LEVEL + doubt)
+    margin = math.ceil(_MARGIN * max(A.size)) * _reaches_outside(y, A, _EDGE_LEVEL + 4 * noise)
     height, width = A.size
     weighted = RampWeighted(
         Radon(A.angles, (height + 2 * margin, width + 2 * margin), A.center, A.detectors)
@@ -92,14 +91,14 @@ def tv_slice(
 
 
 def _noise_level(y: Tensor) -> float:
-    """From the curvature along the detector, where the object is: rays through air are quieter."""
-    curvature = y.diff(2)[y[..., 1:-1].abs() > _OBJECT_LEVEL].abs()
-    # 0.6745 is the median size of a unit normal, and 6 the sum of the stencil's squares.
-    return float(curvature.median()) / (0.6745 * math.sqrt(6)) if len(curvature) else 0.0
+    """From second differences along both axes, where the object is: rays in air are quieter."""
+    roughness = y.diff(2).diff(2, 2)[y[..., 1:-1, 1:-1].abs() > _OBJECT_LEVEL].abs()
+    # 0.6745 is the median size of a unit normal, and 6 the length of the stencil.
+    return float(roughness.median()) / (0.6745 * 6) if len(roughness) else 0.0
 
 
-def _reaches_outside(smooth: Tensor, A: Radon, level: float) -> bool:
-    ends = smooth[0, 0][:, [0, -1]].abs().amax(0) > level
+def _reaches_outside(y: Tensor, A: Radon, level: float) -> bool:
+    ends = y[0, 0][:, [0, -1]].abs().amax(0) > level
     if max(A.size) > A.detectors:
         # The field of a full turn is bounded only by the end that is further from the axis.
         return bool(ends[int(A.center.mean() < (A.detectors - 1) / 2)])

@@ -1,7 +1,7 @@
 """Grey TIFF files of one page or many, as arrays (pages, rows, columns)."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,8 @@ class _Pages:
     """Decodes only the pages and rows that an index asks for."""
 
     def __init__(self, path: Path, reader: oiio.ImageInput) -> None:
-        self._reader, layouts = reader, []
+        self._reader = reader
+        layouts: list[tuple[int, int, int, str]] = []
         while reader.seek_subimage(len(layouts), 0):
             spec = reader.spec()
             layouts.append((spec.height, spec.width, spec.nchannels * spec.depth, str(spec.format)))
@@ -44,10 +45,15 @@ class _Pages:
             self.dtype = self.rows(0, 0, 1).dtype
 
     def rows(self, page: int, start: int, stop: int) -> np.ndarray:
-        values = self._reader.read_scanlines(page, 0, start, stop, 0, 0, 1, oiio.UNKNOWN)
+        is_tiled = self._reader.spec_dimensions(page).tile_width > 0
+        if is_tiled:
+            values = self._reader.read_image(page, 0, 0, 1, oiio.UNKNOWN)
+        else:
+            values = self._reader.read_scanlines(page, 0, start, stop, 0, 0, 1, oiio.UNKNOWN)
         if values is None:
             raise ValueError(f"page {page} is damaged: {_cause(self._reader.geterror())}")
-        return values.reshape(stop - start, -1)
+        values = values.reshape(-1, self.shape[2])
+        return values[start:stop] if is_tiled else values
 
     def __getitem__(self, index: Index) -> np.ndarray:
         pages, rows = (np.arange(self.shape[axis])[index[axis]] for axis in (0, 1))
@@ -90,7 +96,12 @@ def write_tiff_stack(path: Path, images: np.ndarray, description: str) -> None:
         if not (writer.close() and written):
             raise OSError(f"the TIFF cannot be written: {_cause(writer.geterror())}")
     # On a full disk, OpenImageIO loses the last buffer without a word.
-    with open_tiff_stack(path) as stack:
+    if not _ends_with(path, count, images[-1].astype(np.float32)):
+        raise OSError("the TIFF was cut short; is the disk full?")
+
+
+def _ends_with(path: Path, count: int, image: np.ndarray) -> bool:
+    with suppress(ValueError), open_tiff_stack(path) as stack:
         last = stack.read((stack.shape[0] - 1, slice(None), slice(None)))
-        if stack.shape != images.shape or (last != images[-1].astype(np.float32)).any():
-            raise OSError("the TIFF was cut short; is the disk full?")
+        return stack.shape[0] == count and np.array_equal(last, image, equal_nan=True)
+    return False

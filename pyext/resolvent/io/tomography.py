@@ -162,7 +162,7 @@ def open_tomography(
             if path is not None:
                 return _field(data, files.enter_context(_open(Path(path), None, key)))
             stored = _companion(array, key) if _is_exchange(array) else None
-            return stored and _field(data, stored)
+            return None if stored is None else _field(data, stored)
 
         stacks = (data, field(flat, FLAT_KEY), field(dark, DARK_KEY))
         yield Tomography(stacks, listed, slices, inferred=stated is None)
