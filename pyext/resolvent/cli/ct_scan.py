@@ -162,7 +162,7 @@ def _advise(scan: Tomography, sample: Tensor, shape: tuple[int, ...], settings: 
         note(f"{scan.array.path}: the object reaches past the detector, so values may be offset")
     views = len(scan.angles) / settings.every
     if settings.solving["method"] == "tv" and views * np.prod(shape) > _LONG_JOB:
-        note("this is a long job for total variation; --method fbp is some 30 times quicker")
+        note("this is a long job for total variation; --method fbp is some 40 times quicker")
 
 
 def _draw(
