@@ -1,8 +1,11 @@
 """The ``resolvent`` command. Each subcommand is a plain annotated function in its own module."""
 
+from collections.abc import Callable
+
 import typer
 
 from resolvent.cli.bench import bench
+from resolvent.cli.ct import ct
 from resolvent.cli.demo import demo
 from resolvent.cli.info import info
 from resolvent.cli.mri import mri
@@ -15,7 +18,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (mri, demo, info, bench):
+_COMMANDS: tuple[Callable[..., None], ...] = (mri, ct, demo, info, bench)
+for command in _COMMANDS:
     app.command()(reporting_failures(command))
 
 
