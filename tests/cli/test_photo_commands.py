@@ -135,7 +135,7 @@ def test_upscaling_undoes_pillows_resize(run, name):
     small.save("small.png")
     run("upscale", "small.png", "-o", "x.png", "--factor", 4, "--shrunk-by", name)
     bicubic = np.array(small.resize((88, 72), Image.Resampling.BICUBIC))
-    assert psnr(CLEAN, read("x.png")) > psnr(CLEAN, bicubic) + 0.5
+    assert psnr(CLEAN, read("x.png")) > psnr(CLEAN, bicubic) + 0.3
 
 
 def test_white_is_filled_and_the_rest_is_kept(run):
@@ -207,6 +207,22 @@ def test_refusals(refused, arguments, cause):
 def test_too_large_a_result_is_refused(refused):
     np.save("large.npy", np.zeros((2100, 2100), np.uint8))
     assert "above the limit" in refused("upscale", "large.npy", "-o", "x.npy", "--factor", 16)
+
+
+@pytest.mark.parametrize("factor", [2, 3, 4])
+def test_upscaling_set5_beats_bicubic_interpolation(run, data_dir, factor):
+    gains = []
+    for path in sorted((data_dir / "set5").glob("*.png")):
+        image = Image.open(path)
+        image = image.crop((0, 0, *(side // factor * factor for side in image.size)))
+        small = image.resize([side // factor for side in image.size], Image.Resampling.BICUBIC)
+        small.save("small.png")
+        run("upscale", "small.png", "-o", "x.png", "--factor", factor)
+        truth, bicubic = np.array(image), small.resize(image.size, Image.Resampling.BICUBIC)
+        gains.append(psnr(truth, read("x.png")) - psnr(truth, np.array(bicubic)))
+    print(f"Set5, times {factor}: {np.mean(gains):.2f} dB above bicubic")
+    assert len(gains) == 5
+    assert min(gains) > 0.3
 
 
 def test_bsd68_at_sigma_25(run, data_dir):

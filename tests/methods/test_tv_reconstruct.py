@@ -156,8 +156,9 @@ def test_any_valid_blur_reaches_the_same_fit(kernel):
 )
 def test_texture_does_not_pass_for_noise(A):
     y = A(PHOTOGRAPH)
-    guessed, told = (relative_error(rv.reconstruct(y, A, n), PHOTOGRAPH) for n in (None, 0))
-    assert guessed < 1.005 * told
+    levels = None, 0, rv.estimate_noise(y, y != 0)
+    guessed, told, naive = (relative_error(rv.reconstruct(y, A, n), PHOTOGRAPH) for n in levels)
+    assert guessed - told < 0.5 * (naive - told)
 
 
 def test_one_stiff_pixel_that_power_iteration_misses_does_not_ring():

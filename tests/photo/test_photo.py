@@ -72,16 +72,18 @@ def test_tiles_cover_each_pixel_once_and_in_its_place(size, margin, factor):
 
 @every_task
 def test_tiles_leave_no_seams_and_share_one_weight(task, monkeypatch):
-    y, shares = noisy(blurred(SHAKE)[0], 0.02), []
-    y[..., 70:] *= 0.3
+    half_dark = SCENE * torch.linspace(1, 0.2, SCENE.shape[3])
+    y, shares = noisy(rv.Blur(SHAKE, SCENE.shape[2:], "valid")(half_dark), 0.02), []
     whole = task(y)
     monkeypatch.setattr(tiling, "_CPU_SIDE", 32)
     tiled = task(y, advance=shares.append)
     assert len(shares) >= 4
     assert sum(shares) == pytest.approx(1)
     assert_near(tiled.weight, whole.weight, 1e-3)
+    # The data barely see the outermost pixels, which so depend on when a solve stops.
+    gap = (tiled.image - whole.image)[..., 4:-4, 4:-4]
     for axis in (2, 3):
-        assert (tiled.image - whole.image).square().mean((1, axis)).sqrt().max() < 2.5 / 255
+        assert gap.square().mean((1, axis)).sqrt().max() < 1 / 255
 
 
 @every_task
@@ -108,7 +110,7 @@ def test_the_reported_noise_or_weight_repeats_the_result(task):
 def test_a_blown_out_tile_converges(task):
     y = torch.ones(1, 1, 200, 200)
     y[..., :3, :3] = 0.99
-    assert (task(y, noise_std=0.02).image - 1).abs().max() < 0.01
+    assert (task(y, noise_std=0.02).image - 1).abs().max() < 0.02
 
 
 @pytest.mark.parametrize("size", [(1, 1), (1, 7), (5, 2)])

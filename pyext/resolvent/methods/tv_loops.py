@@ -26,6 +26,7 @@ _LEAST_CONTRAST = 1e-4
 # Relaxation and momentum pile up the error of the proximal solves, so these lengthen as a run goes
 # on: their first length, the outer iterations after which it is added again, and the most.
 _ADMM_PROX = 16, 32, 128
+_BORDER_PROX = 8, 16, 128
 _GRADIENT_PROX = 8, 96, 64
 
 _RELAXATION = 1.6
@@ -111,7 +112,7 @@ def admm_with_unseen_border(
     # Where a variable is free its multiplier stays 0, so only the seen parts are kept.
     multiplier, misfit, fit = torch.zeros_like(z), torch.zeros_like(y), y
     lam = rho / pull
-    for budget in _prox_budgets(*_ADMM_PROX):
+    for budget in _prox_budgets(*_BORDER_PROX):
         previous = z
         x = guess + circular.closed_pseudo_inverse(blurred_guess - circular(guess), lam)
         blurred = circular(x)

@@ -90,4 +90,5 @@ def _denoising_tol(y: Tensor, weight: Tensor) -> float:
 def _interpolated(y: Tensor, A: Downsample) -> Tensor:
     """The image nearest to bicubic interpolation that `A` takes back to y."""
     bicubic = F.interpolate(y, A.size, mode="bicubic")
-    return data_consistency(A, y, bicubic, _INTERPOLATION_RIDGE / A.factor**2)
+    squared_norm = y.shape[2:].numel() / bicubic.shape[2:].numel()
+    return data_consistency(A, y, bicubic, _INTERPOLATION_RIDGE * squared_norm)

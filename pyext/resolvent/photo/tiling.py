@@ -52,7 +52,7 @@ def _spans(length: int, side: Fraction, margin: int, factor: Fraction) -> list[_
     # Only at multiples of this do the borders of input and output pixels coincide.
     step = factor.denominator
     margin = step * math.ceil(margin / step)
-    count = math.ceil(length / max(side, _LEAST_MARGINS_A_SIDE * margin))
+    count = math.ceil(length / max(float(side), _LEAST_MARGINS_A_SIDE * margin))
     cuts = [step * (length * i // count // step) for i in range(count)] + [length]
     spans = []
     for start, stop in pairwise(cuts):
