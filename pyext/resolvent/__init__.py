@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from resolvent import ct, metrics, mri, ops, reference
+from resolvent import ct, metrics, mri, ops, photo, reference
 from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
 from resolvent.methods import reconstruct, tv_reconstruct
@@ -53,6 +53,7 @@ __all__ = [
     "motion_kernel",
     "mri",
     "ops",
+    "photo",
     "reconstruct",
     "reference",
     "shake_kernel",

@@ -9,6 +9,7 @@ from resolvent.cli.ct import ct
 from resolvent.cli.demo import demo
 from resolvent.cli.info import info
 from resolvent.cli.mri import mri
+from resolvent.cli.photo import deblur, denoise, inpaint, upscale
 from resolvent.cli.terminal import reporting_failures
 
 app = typer.Typer(
@@ -18,7 +19,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS: tuple[Callable[..., None], ...] = (mri, ct, demo, info, bench)
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    denoise,
+    deblur,
+    upscale,
+    inpaint,
+    mri,
+    ct,
+    demo,
+    info,
+    bench,
+)
 for command in _COMMANDS:
     app.command()(reporting_failures(command))
 

@@ -42,8 +42,8 @@ def note(message: str, label: str = "note", style: str = "cyan") -> None:
 
 
 @contextmanager
-def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
-    """Give a function that advances a bar by one. Only terminals show the bar."""
+def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    """Give a function that advances a bar by one, or by an amount. Only terminals show the bar."""
     columns = (
         TextColumn("{task.description}", markup=False),
         BarColumn(),
