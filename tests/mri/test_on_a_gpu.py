@@ -33,7 +33,8 @@ def test_a_batch_of_full_size_solves(gpu, kind, size):
 @every_mask
 def test_calibration_and_reconstruction_agree_with_the_cpu(gpu, kind):
     kspace = phantom_scan((64, 60), coils=6).kspace.to(torch.complex128) * MASKS[kind](64, 60)
-    maps, image = espirit(gpu(kspace), crop=0), reconstruct_scan(gpu(kspace), lam=0.01, tol=1e-8)
+    options = {"lam": 0.01, "tol": 0, "max_iter": 20}
+    maps, image = espirit(gpu(kspace), crop=0), reconstruct_scan(gpu(kspace), **options)
     assert maps.device.type == image.device.type == gpu.device
     assert_near(maps, espirit(kspace, crop=0), 1e-4)
-    assert_near(image, reconstruct_scan(kspace, lam=0.01, tol=1e-8), 1e-4)
+    assert_near(image, reconstruct_scan(kspace, **options), 1e-4)

@@ -112,10 +112,31 @@ def test_zero_padded_edges(rows, columns):
 
 
 @pytest.mark.parametrize("maps", [None, MAPS], ids=["calibrated", "given maps"])
-@pytest.mark.parametrize("factor", [1e-25, 1e-6, 1e6, 1e25])
-def test_the_result_is_in_the_units_of_the_input(factor, maps):
-    scaled = reconstruct_scan(MEASURED * factor, maps=maps) / factor
-    assert relative_error(scaled, reconstruct_scan(MEASURED, maps=maps)) < 5e-3
+@pytest.mark.parametrize(("method", "error"), [("tv", 1e-3), ("sense", 3e-4)])
+def test_the_result_is_in_the_units_of_the_input(method, error, maps):
+    measured = KSPACE * equispaced_mask(64, 3)  # ill-conditioned, so that rounding shows
+    expected = reconstruct_scan(measured, maps=maps, method=method)
+    for factor in (1e-25, 3, 1e25):
+        scaled = reconstruct_scan(measured * factor, maps=maps, method=method) / factor
+        assert relative_error(scaled, expected) < error
+
+
+@pytest.mark.parametrize("coils", [1, 6])
+def test_the_default_tolerance_costs_little(coils):
+    full = phantom_scan((72, 64), coils, noise_std=0.01).kspace
+    measured = full * equispaced_mask(64, 3)
+    converged = gain_over_zero_filling(measured, full, tol=0.003)
+    assert gain_over_zero_filling(measured, full) > converged - 0.5
+
+
+def test_a_slight_penalty_converges_where_the_data_leave_the_image_open():
+    full = fft(IMAGE)
+    assert gain_over_zero_filling(full * MASK, full, lam=1e-5) > 1
+
+
+def test_a_slight_penalty_changes_fully_sampled_data_slightly():
+    combined = (MAPS.conj() * ifft(KSPACE)).sum(1, keepdim=True)
+    assert relative_error(reconstruct_scan(KSPACE, maps=MAPS, lam=1e-5), combined) < 1e-3
 
 
 def test_slices_are_independent_and_may_be_empty_or_pure_noise():
@@ -206,6 +227,7 @@ def test_uncentred_kspace_is_refused(axes, coils):
         ({"maps": MAPS[:, :2]}, ValueError, "maps must have the shape"),
         ({"maps": MAPS * math.nan}, ValueError, "maps hold NaN"),
         ({"method": "wavelet"}, ValueError, "one of .*tv.*sense.*wavelet"),
+        ({"tol": -1.0}, ValueError, "tol"),
         ({"lam": -1.0}, ValueError, "not negative"),
         ({"lam": torch.ones(3)}, ValueError, r"shape \(1,\), got \(3,\)"),
     ],

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from resolvent.mri.rounding import rounding_only
+
 Region = tuple[slice, slice]
 
 _MIN_CALIBRATION_SIDE = 4
@@ -53,6 +55,10 @@ class Acquisition:
         self.kspace = kspace
         self.sampled = kspace.bool().any(0)
         self.power = power(kspace)
+        if (unsampled := rounding_only(kspace, self.power, self.sampled)) is not None:
+            self.kspace, self.sampled, self.power = (
+                t.masked_fill(unsampled, 0) for t in (kspace, self.sampled, self.power)
+            )
         self.center = self._find_center()
 
     def _find_center(self) -> tuple[int, int]:

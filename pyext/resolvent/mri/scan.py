@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from resolvent.methods.tv import tv_reconstruct
+from resolvent.convergence import check_stopping
 from resolvent.mri.acquisition import (
     Acquisition,
     NoCalibrationRegionError,
@@ -17,9 +17,11 @@ from resolvent.mri.acquisition import (
     select_samples,
 )
 from resolvent.mri.espirit import CALIBRATION_SIZE, slice_maps
+from resolvent.mri.total_variation import minimise
 from resolvent.operators import MRI
 from resolvent.ops import masked_fft, masked_ifft
 from resolvent.solvers import data_consistency
+from resolvent.solvers.implicit import full_precision
 
 Method = Literal["tv", "sense"]
 
@@ -32,7 +34,7 @@ _RINGS_PER_CYCLE = 32
 # TV is told of this share of the noise: it has samples to predict, not an image to smooth.
 _TV_NOISE_SHARE = 0.5
 # Each method's tol and max_iter.
-_STOPPING = {"tv": (0.1, 1000), "sense": (1e-4, 500)}
+_STOPPING = {"tv": (0.04, 500), "sense": (1e-5, 500)}
 
 
 class _Settings(NamedTuple):
@@ -77,17 +79,18 @@ def reconstruct_scan(
     given, the result is the solution itself. No gradient flows to the inputs.
 
     Args:
-        kspace: Points that are exactly 0 in every coil count as unsampled.
+        kspace: Points that hold 0, or only rounding error, in every coil count as unsampled.
         mask: Nonzero at the points to use; broadcasts to (B, 1, H, W).
         maps: Coil maps (B or 1, coils, H, W), used in place of calibration.
         lam: The penalty's weight, one number or (B,), whatever the scale of the data and maps.
             By default it follows from the noise.
         method: "tv" for total variation, or "sense" for CG-SENSE with a quadratic penalty.
-        tol: The residual at which the solver stops: 0.1 for TV, and 1e-4 for CG.
-        max_iter: Where it gives up, with a `ConvergenceWarning`: 1000 for TV, and 500 for CG.
+        tol: The residual at which the solver stops: 0.04 for TV, and 1e-5 for CG.
+        max_iter: Where it gives up, with a `ConvergenceWarning`; 500 by default.
     """
     if method not in get_args(Method):
         raise ValueError(f"method must be one of {get_args(Method)}, got {method!r}")
+    check_stopping(tol, 0 if max_iter is None else max_iter)
     kspace = select_samples(kspace, mask)
     batch, _, height, width = kspace.shape
     slices = zip(kspace, _maps_per_slice(maps, kspace), _lam_per_slice(lam, batch), strict=True)
@@ -135,7 +138,8 @@ def _uncalibrated_coil(scan: Acquisition, settings: _Settings) -> Tensor:
     """One coil needs no maps, and has only lost its prior."""
     kspace, mask = scan.kspace[None], _solver_mask(scan.sampled)
     if settings.method == "tv":
-        kspace = kspace + masked_fft(_total_variation(scan, MRI(mask), settings), ~mask)
+        operator = MRI(mask, torch.ones_like(kspace))
+        kspace = kspace + masked_fft(_total_variation(scan, operator, settings), ~mask)
     return _coil_images(kspace)
 
 
@@ -163,13 +167,9 @@ def _solve(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) 
 
 
 def _total_variation(scan: Acquisition, operator: MRI, settings: _Settings) -> Tensor:
-    """argmin ½|Au - y|² + lam max|Aᴴy| TV(u)"""
-    y, (tol, max_iter) = scan.kspace[None], settings.stopping()
-    if settings.lam is None:
-        weight, noise_std = None, _TV_NOISE_SHARE * scan.noise_variance.sqrt()
-    else:
-        weight, noise_std = settings.lam * operator.adjoint(y).abs().max(), None
-    return tv_reconstruct(y, operator, weight, noise_std, tol=tol, max_iter=max_iter).value
+    noise_std = _TV_NOISE_SHARE * scan.noise_variance.sqrt()
+    with full_precision(scan.kspace):
+        return minimise(scan.kspace[None], operator, settings.lam, noise_std, *settings.stopping())
 
 
 def _sense(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) -> Tensor:
@@ -180,9 +180,10 @@ def _sense(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) 
         lam = max(_noise_to_missing_power(scan) * float(prior.spread.square().mean()), _MIN_LAM)
     # In u = x / spread the penalty is uniform, and the spread is just a factor of the maps.
     operator = MRI(_solver_mask(scan.sampled), maps * prior.spread)
-    start = prior.mean / prior.spread
-    scaled = data_consistency(operator, scan.kspace[None], start, lam, tol=tol, max_iter=max_iter)
-    return scaled * prior.spread
+    # Solving for the departure makes `tol` a share of the detail, not of the much larger mean.
+    misfit = scan.kspace[None] - operator(prior.mean / prior.spread)
+    departure = data_consistency(operator, misfit, torch.zeros_like(prior.mean), lam, tol, max_iter)
+    return prior.mean + departure * prior.spread
 
 
 def _low_resolution_prior(scan: Acquisition, region: Region, maps: Tensor) -> _Prior:
