@@ -113,7 +113,7 @@ struct TvTerms {
 template <bool kLinear, class Site, class T, class Floor>
 RV_KERNEL_INLINE auto tv_terms(const Site& site, T radius, Floor floor) {
   using V = typename Site::Value;
-  V error{}, size{}, total{};
+  V error{}, size{}, total{}, level{};
   RV_ROLLED
   for (int64_t c = 0; c < site.channels(); ++c) {
     const V value = site.value(c), input = site.input(c), target = input + site.divergence(c);
@@ -128,6 +128,7 @@ RV_KERNEL_INLINE auto tv_terms(const Site& site, T radius, Floor floor) {
                gradient.dot(site.dual(c));
       size += T(0.5) * (value - input) * (value - input);
       total += gradient.dot(gradient);
+      level += value * value;
     }
   }
   if constexpr (kLinear) {
@@ -139,9 +140,11 @@ RV_KERNEL_INLINE auto tv_terms(const Site& site, T radius, Floor floor) {
     }
     return TvTerms<V>{error, size};
   } else {
-    // Rounding is not variation: under a large weight it would keep the gap open for ever.
-    constexpr T kRounding = 4 * (sizeof(T) == 4 ? FLT_EPSILON : DBL_EPSILON);
-    const V length = Site::root(total), variation = length < kRounding ? V{} : radius * length;
+    // Rounding is not variation: under a large weight it would keep the gap open for ever. Short
+    // steps are lost in a pixel's last digits, so a flat region ripples by several of them.
+    constexpr T kEpsilon = sizeof(T) == 4 ? FLT_EPSILON : DBL_EPSILON;
+    const V rounding = kEpsilon * kEpsilon * (T(16) + T(1024) * level);
+    const V variation = total < rounding ? V{} : radius * Site::root(total);
     return TvTerms<V>{error + variation, size + variation};
   }
 }

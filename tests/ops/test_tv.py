@@ -110,7 +110,7 @@ def test_failure_is_reported(device):
 
 
 @pytest.mark.parametrize(
-    ("dtype", "tol", "error"), [(torch.float32, None, 0.05), (torch.float64, 1e-9, 0.002)]
+    ("dtype", "tol", "error"), [(torch.float32, None, 0.03), (torch.float64, 1e-9, 0.002)]
 )
 def test_gradients_approach_finite_differences(dtype, tol, error):
     x, target = blocks(48, 48), blocks(48, 48).roll(1, 3)
@@ -123,6 +123,43 @@ def test_gradients_approach_finite_differences(dtype, tol, error):
     for dx, dw in [(by_x.double(), 0), (0, 1)]:
         up, down = (loss(x + h * dx, 0.1 + h * dw, tol=0, max_iter=10**4) for h in (1e-6, -1e-6))
         assert relative_error((by_x * dx).sum() + by_weight * dw, (up - down) / 2e-6) < error
+
+
+def test_the_default_gradient_is_near_the_exact_one():
+    def gradient(x, **stopping):
+        value = rv.ops.tv_prox(x.requires_grad_(), 0.1, **stopping)
+        return torch.autograd.grad(value, x, x.roll(1, 3) - value)[0]
+
+    exact = gradient(blocks(48, 48), tol=1e-9, max_iter=10**5)
+    assert relative_error(gradient(single(blocks(48, 48))), exact) < 0.03
+
+
+def test_every_mode_of_differentiation_gets_the_longer_solve():
+    x, tangent = single(blocks()), single(Draw(1).real(1, 1, 24, 28))
+
+    def prox(x, tol=None):
+        return rv.ops.tv_prox(x, 0.1, tol)
+
+    value, expected = torch.func.jvp(lambda x: prox(x, 1e-6), (x,), (tangent,))
+    assert not torch.equal(prox(x), value)
+    assert torch.equal(torch.func.jvp(prox, (x,), (tangent,))[1], expected)
+    assert torch.equal(torch.func.vjp(prox, x)[0], value)
+    assert torch.equal(prox(x.requires_grad_()), value)
+
+
+def test_rounding_in_a_large_flat_region_is_no_failure():
+    x = single(blocks(150, 150)).requires_grad_()
+    gradient = 1 + single(blocks(150, 150))
+    (found,) = torch.autograd.grad(rv.ops.tv_prox(x, 50), x, gradient)
+    assert_near(found, gradient.mean().expand_as(x), 1e-3)
+
+
+def test_missing_only_the_longer_solve_s_aim_is_no_failure():
+    x = blocks()
+    enough = int(rv.ops.tv_solve(x, 0.3)[0].iterations) + 16
+    solution, _ = rv.ops.tv_solve(x.requires_grad_(), 0.3, max_iter=enough)
+    assert solution.converged
+    assert solution.residual > 1e-6
 
 
 def test_at_a_weight_of_zero_the_derivatives_are_one_sided():
@@ -140,7 +177,7 @@ def test_the_constrained_derivative_is_refused():
 
 
 def test_the_raw_iteration_passes_opcheck():
-    arguments = single(blocks(4, 5)), torch.tensor([0.1]), None, 1e-3, 100, False
+    arguments = single(blocks(4, 5)), torch.tensor([0.1]), None, 1e-3, 100, False, 1e-3
     torch.library.opcheck(torch.ops.resolvent.tv_iterate.default, arguments)
 
 

@@ -10,8 +10,11 @@ from resolvent._total_variation import DEFAULT_MAX_ITER, conclude, from_planes, 
 from resolvent.convergence import Solution
 from resolvent.ops import _native
 from resolvent.ops._native import dense
-from resolvent.ops._registry import Derivatives, define
+from resolvent.ops._registry import Derivatives, define, in_forward_mode
 from resolvent.ops.tv_derivatives import with_derivatives
+
+# Derivatives depend on which pixels are flat, which settles long after their values do.
+_AIM_FOR_DERIVATIVES = 1e-6
 
 
 def tv_prox(
@@ -24,7 +27,8 @@ def tv_prox(
     objective is certain to be within a share `tol` of the least, by default 1e-4. `tol=0` runs
     `max_iter` iterations, with no warning and no host synchronisation.
 
-    Derivatives are those of the exact minimiser, and reach `x` and `weight`.
+    Derivatives are those of the exact minimiser, and reach `x` and `weight`. If they are wanted
+    and `tol` is left out, the solve goes on towards 1e-6, which takes about four times as long.
     """
     return tv_solve(x, weight, None, tol, max_iter)[0].value
 
@@ -42,11 +46,14 @@ def tv_solve(
     The residual is the duality gap over the objective. `nonnegative` adds the constraint u >= 0,
     on both parts of a complex image, and has no derivative.
     """
-    planes, weight, dual, tol = prepare(x, weight, dual, tol, max_iter)
+    planes, weight, dual, required = prepare(x, weight, dual, tol, max_iter)
+    tracked = torch.is_grad_enabled() and (planes.requires_grad or weight.requires_grad)
+    differentiated = tracked or in_forward_mode()
+    aim = _AIM_FOR_DERIVATIVES if differentiated and tol is None else required
     value, dual, *status = _iterate(
-        planes.detach(), weight.detach(), dual, tol, max_iter, nonnegative
+        planes.detach(), weight.detach(), dual, aim, max_iter, nonnegative, required
     )
-    value = with_derivatives(planes, weight, value, dual, tol, max_iter, nonnegative)
+    value = with_derivatives(planes, weight, value, dual, aim, max_iter, nonnegative)
     return Solution(from_planes(value, x), *status), dual
 
 
@@ -62,8 +69,15 @@ def _outputs(x: Tensor, *_: object) -> tuple[Tensor, Tensor, Tensor, Tensor, Ten
 
 
 def _kernel(
-    x: Tensor, weight: Tensor, start: Tensor | None, tol: float, max_iter: int, nonnegative: bool
+    x: Tensor,
+    weight: Tensor,
+    start: Tensor | None,
+    aim: float,
+    max_iter: int,
+    nonnegative: bool,
+    required: float,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Items stop at a residual of `aim`, which rounding may deny them, and pass at `required`."""
     value, dual, _, iterations, residual = _outputs(x)
     _native.kernels.tv_solve(
         _native.launch(x),
@@ -73,19 +87,19 @@ def _kernel(
         None,
         None,
         nonnegative,
-        tol,
+        aim,
         max_iter,
         value,
         dual,
         iterations,
         residual,
     )
-    converged = conclude("tv_prox", value, iterations, residual, tol, max_iter).converged
+    converged = conclude("tv_prox", value, iterations, residual, required, max_iter).converged
     return value, dual, converged, iterations, residual
 
 
 def _reference(*arguments: Any) -> tuple[Tensor, ...]:
-    (value, *status), dual = reference.tv_solve(*arguments)
+    (value, *status), dual = reference.tv_solve(*arguments[:-1])
     return value, dual, *status
 
 

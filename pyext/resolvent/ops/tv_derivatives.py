@@ -161,6 +161,10 @@ def _times_jacobian(call: Any, b: Tensor) -> Tensor:
         raise NotImplementedError("tv_solve has no derivative with nonnegative=True")
     # The gap is a squared distance, and a residual a plain one.
     tol = math.sqrt(call.tol) / 10
+    if tol > 0:
+        # The dual sums a flat region's pixels, so its rounding grows with the image.
+        height, width = b.shape[2:]
+        tol = max(tol, 8 * (height + width) * torch.finfo(call.output.dtype).eps)
     return _jacobian(b, call.output, call.dual, call.weight, tol, call.max_iter)
 
 

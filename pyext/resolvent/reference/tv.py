@@ -50,7 +50,8 @@ def tv_solve(
     def relative_gap(u: Tensor, q: Tensor) -> Tensor:
         gradient, target = differences(u), data + divergence(q)
         best, length = _above(target, floor), dot(gradient, gradient).sqrt()
-        variation = _total(radius * length * (length >= 4 * torch.finfo(u.dtype).eps))
+        rounding = torch.finfo(u.dtype).eps * (16 + 1024 * u.square().sum(1, keepdim=True)).sqrt()
+        variation = _total(radius * length * (length >= rounding[:, None]))
         misfit = _total((u - best) * (u + best - 2 * target)) / 2
         gap = variation - _total(gradient * q) + misfit
         return torch.where(gap <= 0, 0, gap / (variation + _total((u - data) ** 2) / 2))
