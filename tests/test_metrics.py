@@ -119,3 +119,18 @@ def test_bad_arguments_are_named():
     for data_range in (0, -1, "peak"):
         with pytest.raises(ValueError, match="data_range"):
             psnr(x, x, data_range)
+
+
+@pytest.mark.parametrize(("name", "best"), [("psnr", math.inf), ("ssim", 1), ("nmse", 0)])
+def test_a_blank_item_matches_itself_and_spoils_no_gradient(name, best):
+    x, reference = (torch.cat([image, 0 * image]) for image in pair(1, 1, 9, 9))
+    scores = SCORES[name](x.requires_grad_(), reference)
+    assert scores[1] == best
+    assert torch.autograd.grad(scores[0], x)[0].isfinite().all()
+
+
+@each_score
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+def test_complex_half_precision_computes_in_single(score):
+    x, reference = ((image.clamp(0, 1) * (6e4 + 6e4j)).chalf() for image in pair(1, 1, 9, 9))
+    torch.testing.assert_close(score(x, reference), score(x.cfloat(), reference.cfloat()))

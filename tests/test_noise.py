@@ -119,3 +119,9 @@ def test_bad_arguments_are_named():
         estimate_noise(torch.ones(1, 1, 8, 8, dtype=torch.uint8))
     with pytest.raises(ValueError, match=r"mask.*\(1, 1, 8, 8\).*\(7,\)"):
         estimate_noise(torch.ones(1, 1, 8, 8), torch.ones(7))
+
+
+def test_the_image_is_left_as_it_was():
+    x = randn(1, 1, 8, 8)
+    estimate_noise(x)
+    assert torch.equal(x, randn(1, 1, 8, 8))

@@ -35,16 +35,18 @@ def psnr(x: Tensor, reference: Tensor, data_range: DataRange = None) -> Tensor:
     Left out it is 1, and a reference that is plainly on another scale is refused.
     """
     x, reference = _comparable(x, reference)
-    error = (x - reference) / _range(data_range, reference)
-    return -10 * error.square().mean(_ITEM).log10()
+    error = ((x - reference) / _range(data_range, x, reference)).square().mean(_ITEM)
+    # The logarithm's slope at 0 would put NaN in the gradients of the whole batch.
+    return torch.where(error == 0, math.inf, -10 * torch.where(error == 0, 1, error).log10())
 
 
 def nmse(x: Tensor, reference: Tensor) -> Tensor:
     """|x - reference|² / |reference|²."""
     x, reference = _comparable(x, reference)
-    scale = _range("max", reference.detach())  # keeps the squares within the dtype's range
+    scale = _peak(reference.detach())  # keeps the squares within the dtype's range
     scale = torch.where(scale > 0, scale, 1)
-    return ((x - reference) / scale).square().sum(_ITEM) / (reference / scale).square().sum(_ITEM)
+    error, size = ((part / scale).square().sum(_ITEM) for part in (x - reference, reference))
+    return error / torch.where((size == 0) & (error == 0), 1, size)
 
 
 def ssim(
@@ -61,7 +63,7 @@ def ssim(
     side = len(weights)
     if min(x.shape[2:]) < side:
         raise ValueError(f"x: expected at least {side}x{side} pixels, got {tuple(x.shape[2:])}")
-    scale = _range(data_range, reference)
+    scale = _range(data_range, x, reference)
     # The moments of the sum and of the difference hold those of the two images, and the
     # difference, which decides the score, loses nothing to cancellation.
     pair = torch.stack([x + reference, x - reference]) / scale
@@ -99,17 +101,24 @@ def _comparable(x: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
         raise ValueError(f"x: expected shape (B, C, H, W) with pixels in it, got {tuple(x.shape)}")
     check_like("reference", reference, x)
     dtype = real_dtype(working_dtype(x, reference))
+    x, reference = x.to(working_dtype(x)), reference.to(working_dtype(reference))
     if x.is_complex() or reference.is_complex():
         x, reference = x.abs(), reference.abs()
     return x.to(dtype), reference.to(dtype)
 
 
-def _range(data_range: DataRange, reference: Tensor) -> Tensor:
+def _peak(images: Tensor) -> Tensor:
+    return images.abs().amax(_ITEM, keepdim=True)
+
+
+def _range(data_range: DataRange, x: Tensor, reference: Tensor) -> Tensor:
     """The range of each item, (B, 1, 1, 1)."""
     if isinstance(data_range, str):
         if data_range != "max":
             raise ValueError(f'data_range: expected a number or "max", got {data_range!r}')
-        return reference.abs().amax(_ITEM, keepdim=True)
+        peak = _peak(reference)
+        # Two blank images are equal in any range.
+        return torch.where((peak == 0) & (_peak(x.detach()) == 0), 1, peak)
     if data_range is None:
         _check_unit_range(reference)
         data_range = 1.0

@@ -6,6 +6,7 @@ and the noise read from the high frequencies of the calmest ones without the cho
 """
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor
@@ -72,42 +73,53 @@ def _plane_level(plane: Tensor, known: Tensor | None) -> Tensor | float:
     if known is not None and values.numel() < plane.numel():
         # NaN equals nothing, so an unknown pixel never looks constant or clipped.
         blocks, overlap = _blocks(torch.where(known, plane, math.nan), _MAX_MASKED_BLOCKS)
+        count = _count(blocks.isfinite())
     else:
         blocks, overlap = _blocks(plane, _MAX_BLOCKS)
-    basis = _cosines(*blocks.shape[1:]).to(plane.device, plane.dtype)
-    blocks = _usable(blocks, low, high).flatten(1)
-    if len(blocks) == 0:
+        count = torch.full(blocks.shape[2:], blocks.shape[:2].numel(), device=plane.device)
+    usable = _usable(blocks, count, low, high)
+    if not usable.any():
         return 0.0
-    energy, count = _band_energies(blocks / scale, basis)
-    return scale * _least_variance(energy, count, overlap).sqrt()
+    energy, sizes = _band_energies(blocks.div_(scale), count, usable)
+    return scale * _least_variance(energy, sizes, overlap).sqrt()
 
 
 def _blocks(plane: Tensor, limit: int) -> tuple[Tensor, float]:
-    """About `limit` blocks (N, h, w) at most, evenly spread, and how many hold each pixel."""
+    """About `limit` blocks at most, evenly spread, and how many hold each pixel.
+
+    They are (h, w, N), so that sums over a block run along whole rows of memory.
+    """
     height, width = (min(_SIDE, size) for size in plane.shape)
     stride = max(2, math.ceil(math.sqrt(plane.numel() / limit)))
-    blocks = plane.unfold(0, height, stride).unfold(1, width, stride).flatten(0, 1)
-    return blocks, max(1.0, blocks.numel() / plane.numel())
+    blocks = plane.unfold(0, height, stride).unfold(1, width, stride).permute(2, 3, 0, 1)
+    blocks = blocks.clone(memory_format=torch.contiguous_format)
+    return blocks.flatten(2), max(1.0, blocks.numel() / plane.numel())
 
 
-def _usable(blocks: Tensor, low: Tensor, high: Tensor) -> Tensor:
-    """The blocks with enough known pixels, without those whose noise was flattened or cut off."""
-    pixels = blocks.flatten(1)
-    count = pixels.shape[1] - pixels.isnan().sum(1)
-    top = pixels.nan_to_num(-math.inf, neginf=-math.inf).amax(1, keepdim=True)
-    repeats = torch.maximum((pixels.diff() == 0).sum(1), (pixels == top).sum(1) - 1)
+def _count(flags: Tensor) -> Tensor:
+    """How many are true in each block. A byte holds that, and saves widening every flag."""
+    return flags.view(torch.uint8).flatten(0, -2).sum(0, dtype=torch.uint8).long()
+
+
+def _usable(blocks: Tensor, count: Tensor, low: Tensor, high: Tensor) -> Tensor:
+    """Which blocks have enough known pixels, and noise that was neither flattened nor cut off."""
+    pixels = blocks.flatten(0, 1)
+    top = (pixels if count.min() == len(pixels) else pixels.nan_to_num(-math.inf)).amax(0)
+    repeats = torch.maximum(_count(pixels[1:] == pixels[:-1]), _count(pixels == top) - 1)
     # Rounding to 8 bits makes a quarter of neighbours equal at a level of 1.
     keep = (count >= _LEAST_PIXELS) & (2 * repeats < count)
-    for edge in (blocks[:, 0], blocks[:, -1], blocks[:, :, 0], blocks[:, :, -1]):
-        if edge.shape[1] == _SIDE:
-            keep &= edge.amax(1) != edge.amin(1)
+    for edge in (blocks[0], blocks[-1], blocks[:, 0], blocks[:, -1]):
+        if len(edge) == _SIDE:
+            keep &= edge.amax(0) != edge.amin(0)
     if not keep.any():
-        return blocks[:0]
-    clipped = ((pixels == low) | (pixels == high)).sum(1) / count
-    allowed = clipped[keep].quantile(_LEAST_KEPT, interpolation="higher").clamp(min=_CLIPPED_SHARE)
-    return blocks[keep & (clipped <= allowed)]
+        return keep
+    clipped = (_count(pixels == low) + _count(pixels == high)) / count
+    shares = clipped[keep]
+    least = shares.kthvalue(math.ceil(_LEAST_KEPT * (len(shares) - 1)) + 1).values
+    return keep & (clipped <= least.clamp(min=_CLIPPED_SHARE))
 
 
+@cache
 def _cosines(height: int, width: int) -> Tensor:
     """The orthonormal cosine basis of a block, one function a column, smoothest first."""
     factors, frequencies = [], []
@@ -120,30 +132,40 @@ def _cosines(height: int, width: int) -> Tensor:
     return torch.kron(*factors)[:, (rows[:, None] + columns).flatten().argsort(stable=True)]
 
 
-def _band_energies(pixels: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
-    """For each block and band (N, bands), the sum of squared coefficients, and their number."""
-    size = pixels.shape[1]
-    unknown = pixels.isnan()
-    count = size - unknown.sum(1)
-    pixels = (pixels - pixels.nanmean(1, keepdim=True)).nan_to_num()
-    coefficients = pixels @ basis
-    partial = count < size
+@cache
+def _bands(size: int) -> Tensor:
+    """Entry [n, i, band] is 1 if coefficient i + 1 of a block of n known pixels is in the band."""
+    counts, rank = (torch.arange(n, device="cpu") for n in (size + 1, size - 1))
+    bands = (rank * _BANDS // (counts[:, None] - 1).clamp(min=1)).clamp(max=_BANDS)
+    return torch.nn.functional.one_hot(bands, _BANDS + 1)[..., :_BANDS].float()
+
+
+def _band_energies(blocks: Tensor, count: Tensor, usable: Tensor) -> tuple[Tensor, Tensor]:
+    """For each usable block and band, the sum of squared coefficients, and their number.
+
+    The blocks lose their means.
+    """
+    basis, pixels = _cosines(*blocks.shape[:2]).to(blocks), blocks.flatten(0, 1)
+    size = len(pixels)
+    pixels -= pixels.nansum(0) / count
+    sizes = _bands(size).to(pixels)
+    energy = (sizes[size].T @ (basis.T[1:] @ pixels).square_()).T.contiguous()
+    partial = usable & (count < size)
     if partial.any():
-        # QR makes the cosines orthonormal on the known pixels, smoothest first, and leaves the
-        # coefficients in the last column. With the zero rows last, it never mixes them in.
-        most = int(count[partial].max())
-        missing, order = (t[:, :most] for t in unknown[partial].sort(stable=True))
-        system = torch.cat([basis[order, :most], pixels[partial].gather(1, order)[..., None]], 2)
-        coefficients[partial, :most] = torch.geqrf(system * ~missing[..., None])[0][..., -1]
-    # Row n: the band of each coefficient but the mean, in a block of n known pixels.
-    counts = torch.arange(size + 1, device=pixels.device)[:, None]
-    rank = torch.arange(size - 1, device=pixels.device)
-    bands = (rank * _BANDS // (counts - 1).clamp(min=1)).clamp(max=_BANDS)
-    sizes = torch.nn.functional.one_hot(bands, _BANDS + 1)[..., :_BANDS].to(pixels.dtype)
-    squares = coefficients[:, 1:].square()
-    energy = squares @ sizes[size]
-    energy[partial] = (squares[partial, None] @ sizes[count[partial]])[:, 0]
-    return energy, sizes.sum(1)[count]
+        squares = _partial_coefficients(pixels.T[partial], basis)[:, None, 1:].square()
+        energy[partial] = (squares @ sizes[count[partial], : squares.shape[-1]])[:, 0]
+    kept = usable.nonzero()[:, 0]
+    return energy.index_select(0, kept), sizes.sum(1).index_select(0, count[kept])
+
+
+def _partial_coefficients(pixels: Tensor, basis: Tensor) -> Tensor:
+    """Of blocks (N, pixels), in the cosines made orthonormal on their known pixels by QR."""
+    unknown = pixels.isnan()
+    most = int((~unknown).sum(1).max())
+    # With the zero rows last, QR never mixes them in. The last column ends as the coefficients.
+    missing, order = (t[:, :most] for t in unknown.sort(stable=True))
+    system = torch.cat([basis[order, :most], pixels.gather(1, order)[..., None]], 2)
+    return torch.geqrf(system.masked_fill_(missing[..., None], 0))[0][..., -1]
 
 
 def _least_variance(energy: Tensor, count: Tensor, overlap: float) -> Tensor:
@@ -152,7 +174,10 @@ def _least_variance(energy: Tensor, count: Tensor, overlap: float) -> Tensor:
     Fewer of either let in less texture and more chance; the smallest upper bound decides.
     """
     order = (energy[:, :_LOW_BANDS].sum(1) / count[:, :_LOW_BANDS].sum(1)).argsort(stable=True)
-    energy, count = (t[order, _LOW_BANDS:].flip(1).cumsum(1).cumsum(0) for t in (energy, count))
+    energy, count = (
+        t.index_select(0, order)[:, _LOW_BANDS:].flip(1).cumsum(1).cumsum(0)
+        for t in (energy, count)
+    )
     # The largest sample comes first, and wins if none is large enough to have a bound.
     variance, count = (energy / count).flatten().flip(0), count.flatten().flip(0)
     # Wilson and Hilferty: the cube root of a mean of squared normals is nearly normal.
