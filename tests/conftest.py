@@ -2,6 +2,7 @@ import ctypes
 import functools
 import importlib.util
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,17 @@ hypothesis.settings.load_profile("seeded")
 BACKENDS = ["baseline", "avx2", "avx512", "emulated", "cuda"]
 
 
+class _SkipOnImport:
+    """The last importer to be asked: it skips a test at the moment that it needs the module."""
+
+    @staticmethod
+    def find_spec(name, path=None, target=None):
+        if name in os.environ.get("RESOLVENT_MAY_LACK", "").split(","):
+            pytest.skip(f"{name} is not installed", allow_module_level=True)
+
+
 def pytest_configure(config):
+    sys.meta_path.append(_SkipOnImport)
     config.addinivalue_line("markers", "sanitize: a compact set that reaches every kernel")
     # Workers would otherwise spin against each other at OpenMP barriers.
     if "PYTEST_XDIST_WORKER" in os.environ:

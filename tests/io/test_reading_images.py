@@ -20,12 +20,20 @@ def assert_reads_as(path, samples, **options):
     torch.testing.assert_close(read_image(path, **options), as_pixels(samples), rtol=0, atol=1e-7)
 
 
-def test_the_package_loads_its_readers_on_first_use():
-    code = (
-        "import sys, resolvent; assert 'OpenImageIO' not in sys.modules; "
-        "resolvent.io.read_image; assert 'PIL' not in sys.modules"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_readers_load_on_first_use_and_scans_need_no_image_library(tmp_path):
+    code = """
+import sys
+sys.modules["OpenImageIO"] = None
+import numpy, resolvent
+assert "h5py" not in sys.modules
+resolvent.io.read_image
+assert "PIL" not in sys.modules
+numpy.save("scan.npy", resolvent.mri.phantom_scan((24, 20), 2).kspace[0].numpy())
+import resolvent.benchmarks, resolvent.cli
+resolvent.cli.app(["mri", "scan.npy", "-o", "image.npy"])
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
+    assert read_image(tmp_path / "image.npy").shape == (1, 24, 20)
 
 
 @pytest.mark.parametrize("samples", [GREY, COLOUR], ids=["grey", "colour"])
@@ -242,3 +250,12 @@ def test_a_matlab_double_saved_as_bytes_is_still_a_double(tmp_path):
     data[144] = 6  # double
     path.write_bytes(data)
     np.testing.assert_array_equal(read_image(path)[0], GREY)
+
+
+def test_zero_is_white_in_sixteen_bits_too_but_not_beside_alpha(tmp_path):
+    samples = GREY.astype(np.uint16) * 250
+    tifffile.imwrite(path := tmp_path / "a.tif", samples, photometric="miniswhite")
+    assert_reads_as(path, 65535 - samples)
+    tifffile.imwrite(path, COLOUR[..., :2], photometric="miniswhite", extrasamples=["unassalpha"])
+    with pytest.raises(ValueError, match="white as 0 in 2 channels"):
+        read_image(path)

@@ -156,3 +156,25 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, suffix, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         write_image(path, torch.ones(3, 4, 5))
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_a_replaced_file_keeps_its_permissions(tmp_path):
+    (path := tmp_path / "a.png").touch(0o600)
+    write_image(path, torch.zeros(1, 2, 2))
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_half_precision_saturates(tmp_path):
+    source = save_npy(tmp_path / "a.npy", np.array([[6e4, -6e4], [np.inf, 1]], np.float16))
+    written = np.load(copied(source, "b.npy", lambda pixels: 2 * pixels))
+    assert written.tolist() == [[65504, -65504], [math.inf, 2]]
+
+
+def test_an_image_on_another_scale_is_not_clipped_in_silence(tmp_path):
+    with pytest.warns(UserWarning, match=r"clipped to \[0, 1\].*reaches 200"):
+        write_image(tmp_path / "a.png", torch.full((1, 2, 2), 200.0))
+
+
+def test_like_must_be_a_picture(tmp_path):
+    with pytest.raises(TypeError, match="read_picture, got Tensor"):
+        write_image(tmp_path / "a.png", torch.zeros(1, 2, 2), like=torch.zeros(1, 2, 2))

@@ -24,6 +24,8 @@ from resolvent.io.raster import CODECS, Raster, Tags, write_raster
 from resolvent.io.stored import check_size
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint16)
+# Beyond what noise or overshoot gives an image in [0, 1].
+_BRIGHTEST_MEAN = 2
 
 
 def write_image(
@@ -39,6 +41,8 @@ def write_image(
     check_data("image", image)
     if image.ndim != 3 or image.numel() == 0:
         raise ValueError(f"image: expected shape (C, H, W) with pixels, got {tuple(image.shape)}")
+    if like is not None and not isinstance(like, Picture):
+        raise TypeError(f"like: expected a Picture from read_picture, got {type(like).__name__}")
     alpha = None if like is None else like.alpha
     check_format(path, len(image), alpha is not None)
     check_output([path])
@@ -50,6 +54,12 @@ def write_image(
     dtype = _sample_type(codec, values.dtype, like, bits)
     if dtype.kind in "iu" and not np.isfinite(values).all():
         raise ValueError(f"{path}: cannot hold NaN or infinity in samples of type {dtype}")
+    if like is None and has_fixed_range(dtype) and values.mean() > _BRIGHTEST_MEAN:
+        warnings.warn(
+            f"{path} is clipped to [0, 1], but the image reaches {values.max():.3g}; divide it by "
+            "its white, or write floats to .tif, .npy or .mat",
+            stacklevel=2,
+        )
     tags = {} if like is None else _resized_tags(like, image)
     if like is not None and has_fixed_range(dtype) and not has_fixed_range(like.stored):
         values, limits = _stretch(path, values)
@@ -118,6 +128,9 @@ def _stretch(path: Path, values: np.ndarray) -> tuple[np.ndarray, Tags]:
 
 
 def _quantize(values: np.ndarray, dtype: np.dtype, scale: float) -> np.ndarray:
+    if dtype == np.float16:  # overshoot must not become infinity
+        top = float(np.finfo(dtype).max)
+        values = np.where(np.isinf(values), values, values.clip(-top, top))
     if dtype.kind not in "iu":
         return values.astype(dtype)
     limits = np.iinfo(dtype)

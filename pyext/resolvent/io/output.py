@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,8 @@ def replacing(*paths: Path) -> Iterator[list[Path]]:
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
         for temporary, target in zip(temporaries, targets, strict=True):
+            if target.exists():  # a private file stays private
+                shutil.copymode(target, temporary)
             temporary.replace(target)
     finally:
         for temporary in temporaries:

@@ -1,15 +1,22 @@
-"""PNG, TIFF and JPEG files as arrays of samples, through OpenImageIO."""
+"""PNG, TIFF and JPEG files as arrays of samples, through OpenImageIO.
+
+It loads on first use, so that arrays and scans need no image library.
+"""
+
+from __future__ import annotations
 
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
-import OpenImageIO as oiio
 
 from resolvent.io.stored import BEST_DEFLATE_RATIO, MAX_LOADED_BYTES, check_size
+
+if TYPE_CHECKING:
+    from OpenImageIO import ImageInput
 
 CODECS = {".png": "png", ".tif": "tiff", ".tiff": "tiff", ".jpg": "jpeg", ".jpeg": "jpeg"}
 
@@ -36,6 +43,7 @@ _TYPE_NAMES = {
     "uint32": "uint",
 }
 _THUMBNAIL = 1  # the bit of a TIFF page's subfile type
+_ZERO_IS_WHITE = 0
 
 
 @dataclass(frozen=True)
@@ -49,6 +57,8 @@ class Raster:
 
 
 def read_raster(path: Path, page: int | None, page_option: str) -> Raster:
+    import OpenImageIO as oiio
+
     config = oiio.ImageSpec()
     config["oiio:UnassociatedAlpha"] = 1  # or colours come back multiplied by alpha
     with path.open("rb") as file:
@@ -68,6 +78,8 @@ def read_raster(path: Path, page: int | None, page_option: str) -> Raster:
 
 def write_raster(path: Path, codec: str, raster: Raster) -> None:
     """Encode samples whose alpha, if they have it, is last and not premultiplied."""
+    import OpenImageIO as oiio
+
     height, width, channels = raster.samples.shape
     name = raster.samples.dtype.name
     spec = oiio.ImageSpec(width, height, channels, oiio.TypeDesc(_TYPE_NAMES.get(name, name)))
@@ -100,7 +112,7 @@ def _cause(message: str) -> str:
     return message.partition("\n")[0].partition(' ("/dev/fd/')[0]
 
 
-def _choose_page(path: Path, reader: oiio.ImageInput, page: int | None, option: str) -> int:
+def _choose_page(path: Path, reader: ImageInput, page: int | None, option: str) -> int:
     thumbnails: list[int] = []
     while reader.seek_subimage(len(thumbnails), 0):
         thumbnails.append(reader.spec().get_int_attribute("tiff:subfiletype") & _THUMBNAIL)
@@ -113,7 +125,7 @@ def _choose_page(path: Path, reader: oiio.ImageInput, page: int | None, option: 
     return pages[page or 0]
 
 
-def _decode(path: Path, reader: oiio.ImageInput, page: int) -> Raster:
+def _decode(path: Path, reader: ImageInput, page: int) -> Raster:
     reader.seek_subimage(page, 0)
     spec = reader.spec()
     shape = (spec.height, spec.width, spec.nchannels)
@@ -124,11 +136,13 @@ def _decode(path: Path, reader: oiio.ImageInput, page: int) -> Raster:
     if reader.format_name() != "tiff" and spec.height * spec.width > most_pixels:
         raise ValueError(f"{path}: claims shape {shape}, more data than the file holds")
     check_size(path, shape, max(4, spec.format.size()), MAX_LOADED_BYTES)  # once it is floats
-    samples = reader.read_image(oiio.UNKNOWN)
+    samples = reader.read_image("unknown")  # in the file's own type
     # A JPEG that ends early is filled up with grey, and only the error tells.
     if samples is None or reader.has_error:
         cause = _cause(reader.geterror())
         raise ValueError(f"{path}: cannot be read as a whole image: {cause}")
+    if spec.get_int_attribute("tiff:PhotometricInterpretation", -1) == _ZERO_IS_WHITE:
+        samples = _black_at_zero(path, samples, spec.nchannels)
     tags: Tags = {
         p.name: (str(p.type), p.value) for p in spec.extra_attribs if p.name in _KEPT_TAGS
     }
@@ -136,6 +150,13 @@ def _decode(path: Path, reader: oiio.ImageInput, page: int) -> Raster:
     alpha = None if spec.alpha_channel < 0 else spec.alpha_channel
     premultiplied = alpha is not None and not spec.get_int_attribute("oiio:UnassociatedAlpha")
     return Raster(samples, alpha, premultiplied, tags)
+
+
+def _black_at_zero(path: Path, samples: np.ndarray, channels: int) -> np.ndarray:
+    """OpenImageIO inverts up to 8 bits, and wrongly includes alpha. Floats have no white."""
+    if channels > 1:
+        raise ValueError(f"{path}: stores white as 0 in {channels} channels, expected only 1")
+    return ~samples if samples.dtype == np.uint16 else samples
 
 
 def _upright(samples: np.ndarray, tags: Tags, orientation: int) -> tuple[np.ndarray, Tags]:
