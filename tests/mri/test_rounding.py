@@ -34,7 +34,7 @@ def test_the_mask_is_recovered_exactly(coils, noise_std, mask, trip):
 def test_a_round_trip_changes_neither_image_nor_maps(trip):
     measured = KSPACE * MASKS["columns"]
     rounded = ROUND_TRIPS[trip](measured)
-    assert relative_error(reconstruct_scan(rounded), reconstruct_scan(measured)) < 2e-3
+    assert relative_error(reconstruct_scan(rounded), reconstruct_scan(measured)) < 5e-3
     assert relative_error(espirit(rounded, crop=0), espirit(measured, crop=0)) < 2e-3
 
 

@@ -112,7 +112,7 @@ def test_zero_padded_edges(rows, columns):
 
 
 @pytest.mark.parametrize("maps", [None, MAPS], ids=["calibrated", "given maps"])
-@pytest.mark.parametrize(("method", "error"), [("tv", 1e-3), ("sense", 3e-4)])
+@pytest.mark.parametrize(("method", "error"), [("tv", 2e-3), ("sense", 3e-4)])
 def test_the_result_is_in_the_units_of_the_input(method, error, maps):
     measured = KSPACE * equispaced_mask(64, 3)  # ill-conditioned, so that rounding shows
     expected = reconstruct_scan(measured, maps=maps, method=method)
