@@ -17,7 +17,7 @@ inline Extent view_extent(const char* name, int64_t height, int64_t width, Exten
 }
 
 inline void fft_filter(const py::tuple& launch, Tensor input, Tensor spectrum, int64_t grid_width,
-                       Tensor output) {
+                       Tensor other, Tensor other_spectrum, Tensor output) {
   Call call(launch, input);
   const Shape in = shape_of(input, "input", 4), out = shape_of(output, "output", 4);
   const Shape given = shape_of(spectrum, "spectrum", 4);
@@ -27,13 +27,19 @@ inline void fft_filter(const py::tuple& launch, Tensor input, Tensor spectrum, i
   const int64_t plane = gains[2] * gains[3];
   with_precision(input, [&](auto zero) {
     using T = decltype(zero);
+    const FilterTerm<T> first{call.input<T>(input, "input", in),
+                              call.input<Complex<T>>(spectrum, "spectrum", gains)};
+    const FilterTerm<T> second{
+        call.optional_input<T>(other, "other", in),
+        other.is_none() ? nullptr
+                        : call.input<Complex<T>>(other_spectrum, "other_spectrum", gains)};
     const FftFilter<T> op{in[0] * in[1],
                           in[1],
                           grid,
                           view_extent("input", in[2], in[3], grid),
                           view_extent("output", out[2], out[3], grid),
-                          call.input<T>(input, "input", in),
-                          call.input<Complex<T>>(spectrum, "spectrum", gains),
+                          first,
+                          second,
                           gains[0] == 1 ? 0 : gains[1] * plane,
                           gains[1] == 1 ? 0 : plane,
                           call.output<T>(output, "output", {in[0], in[1], out[2], out[3]})};

@@ -22,19 +22,21 @@ class FilterWorker {
         strips_(int(ceil_div(op.half(), N))),
         // Room for whole tiles of rows. An odd pitch keeps strips out of each other's cache sets.
         pitch_((column_plan.length + 2 * N) | 1),
-        plane_(shared.take<Pack<T>>(strips_ * pitch_)),
+        plane_(shared.take<Pack<T>>(op.terms() * strips_ * pitch_)),
         line_(own.take<Pack<T>>(larger(row_plan.length + N, column_plan.length))) {}
 
   void operator()(int64_t plane) {
     along_rows_.prepare(line_);
     along_columns_.prepare(line_);
     team_.for_share(ceil_div(op_.in.height, 2 * N), [&](int64_t band) {
-      read_rows(op_.input + plane * op_.in.pixels(), int(band) * 2 * N);
-      along_rows_.forward(line_);
-      put_band(int(band) * 2 * N);
+      for (int term = 0; term < op_.terms(); ++term) {
+        read_rows(op_.input_of(term, plane), int(band) * 2 * N);
+        along_rows_.forward(line_);
+        put_band(term, int(band) * 2 * N);
+      }
     });
     team_.sync();
-    team_.for_share(strips_, [&](int64_t s) { filter_columns(op_.spectrum_of(plane), int(s)); });
+    team_.for_share(strips_, [&](int64_t s) { filter_columns(plane, int(s)); });
     team_.sync();
     team_.for_share(ceil_div(op_.out.height, 2 * N), [&](int64_t band) {
       get_band(int(band) * 2 * N);
@@ -50,8 +52,12 @@ class FilterWorker {
   StripFft<T> along_rows_, along_columns_;
   int strips_;
   int64_t pitch_;
-  Pack<T>* plane_;  // strips of N frequencies of the rows
+  Pack<T>* plane_;  // for each term, strips of N frequencies of the rows
   Pack<T>* line_;   // a band of rows: N as real parts, and the next N as imaginary parts
+
+  RV_KERNEL_INLINE Pack<T>* strip(int term, int s) const {
+    return plane_ + (term * strips_ + s) * pitch_;
+  }
 
   RV_KERNEL_INLINE Pack<T>& frequency(int k) const {
     return line_[along_rows_.slot(centred_frequency(k, op_.grid.width))];
@@ -102,23 +108,23 @@ class FilterWorker {
     });
   }
 
-  RV_KERNEL_FUNCTION void put_band(int top) const {
+  RV_KERNEL_FUNCTION void put_band(int term, int top) const {
     for (int s = 0; s < strips_; ++s) {
       Pack<T> pairs[2][N];
       for (int i = 0; i < N; ++i) {
         const int k = smaller(s * N + i, op_.half() - 1);
         split_pair(frequency(k), frequency(-k), pairs[0][i], pairs[1][i]);
       }
-      transpose_packs(pairs[0], plane_ + s * pitch_ + top);
-      transpose_packs(pairs[1], plane_ + s * pitch_ + top + N);
+      transpose_packs(pairs[0], strip(term, s) + top);
+      transpose_packs(pairs[1], strip(term, s) + top + N);
     }
   }
 
   RV_KERNEL_FUNCTION void get_band(int top) const {
     for (int s = 0; s < strips_; ++s) {
       Pack<T> pairs[2][N];
-      transpose_packs(plane_ + s * pitch_ + top, pairs[0]);
-      transpose_packs(plane_ + s * pitch_ + top + N, pairs[1]);
+      transpose_packs(strip(0, s) + top, pairs[0]);
+      transpose_packs(strip(0, s) + top + N, pairs[1]);
       for (int i = 0, k = s * N; i < N && k < op_.half(); ++i, ++k) {
         join_pair(pairs[0][i], pairs[1][i], frequency(k), frequency(-k));
       }
@@ -136,13 +142,22 @@ class FilterWorker {
     one(&Pack<T>::im);
   }
 
-  RV_KERNEL_FUNCTION void filter_columns(const Complex<T>* spectrum, int s) const {
+  void filter_columns(int64_t plane, int s) const {
+    for (int term = 0; term < op_.terms(); ++term) add_term(term, op_.spectrum_of(term, plane), s);
+    along_columns_.inverse(strip(0, s));
+    // Rows that fill up the last band share transforms with wanted ones, so they must be finite.
+    clear<T>(strip(0, s) + op_.out.height, 2 * N);
+  }
+
+  // The sum of the terms' spectra builds up in the first term's strip.
+  RV_KERNEL_FUNCTION void add_term(int term, const Complex<T>* spectrum, int s) const {
     const int height = op_.grid.height, lanes = smaller(N, op_.half() - s * N);
     const int64_t half = op_.half();
     const T scale = op_.scale();
-    Pack<T>* strip = plane_ + s * pitch_;
-    clear<T>(strip + op_.in.height, height - op_.in.height);
-    along_columns_.forward(strip);
+    Pack<T>* const sum = strip(0, s);
+    Pack<T>* const columns = strip(term, s);
+    clear<T>(columns + op_.in.height, height - op_.in.height);
+    along_columns_.forward(columns);
     Complex<T> last[N] = {};
     for (int k = 0; k < height; ++k) {
       const Complex<T>* gains = spectrum + k * half + s * N;
@@ -152,12 +167,10 @@ class FilterWorker {
         std::memcpy(last, gains, lanes * sizeof(Complex<T>));
         gains = last;
       }
-      Pack<T>& z = strip[along_columns_.slot(centred_frequency(k, height))];
-      z = scaled(z, scale) * load_pack(gains);
+      const int slot = along_columns_.slot(centred_frequency(k, height));
+      const Pack<T> product = scaled(columns[slot], scale) * load_pack(gains);
+      sum[slot] = term ? sum[slot] + product : product;
     }
-    along_columns_.inverse(strip);
-    // Rows that fill up the last band share transforms with wanted ones, so they must be finite.
-    clear<T>(strip + op_.out.height, 2 * N);
   }
 };
 
@@ -166,7 +179,7 @@ void fft_filter(Context& context, const FftFilter<T>& op) {
   const FftPlan rows = plan_strip_fft<T>(op.grid.width);
   const FftPlan columns = plan_strip_fft<T>(op.grid.height);
   const Schedule schedule(context, op.planes, ceil_div(op.half(), kLanes<T>),
-                          2 * op.grid.pixels() / kLanes<T>);
+                          (1 + op.terms()) * op.grid.pixels() / kLanes<T>);
   schedule.run(context, [&](Team team, Arena& shared, Arena& own) {
     return FilterWorker<T>(op, rows, columns, team, shared, own);
   });

@@ -6,7 +6,7 @@
 namespace rv::cuda {
 namespace {
 
-// The half spectra of the rows, between launches.
+// The half spectra of the rows, between launches. The planes of each term follow each other.
 template <class T>
 struct HalfSpectra {
   Complex<T>* data;
@@ -42,9 +42,10 @@ template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
     transform_rows(FftFilter<T> op, TilePlan<T> plan, Workspace workspace, HalfSpectra<T> spectra) {
   const auto body = [&](const Fft<Tile<T>>& fft, Tile<T> tile, int64_t plane, int first) {
+    const T* image = op.input_of(int(plane / op.planes), plane % op.planes);
     const auto pixel = [&](int row, int j) {
       const bool inside = row < op.in.height && j < op.in.width;
-      return inside ? op.input[(plane * op.in.height + row) * op.in.width + j] : T(0);
+      return inside ? image[int64_t{row} * op.in.width + j] : T(0);
     };
     tile.along(op.grid.width, [&](int line, int j) {
       const int row = 2 * (first + line);
@@ -57,7 +58,7 @@ __global__ void __launch_bounds__(kMaxThreads)
                  spectra.at(plane, row, k), spectra.at(plane, row + 1, k));
     });
   };
-  for_plane_tiles(plan, workspace, op.planes, row_pairs(op.in), body);
+  for_plane_tiles(plan, workspace, op.terms() * op.planes, row_pairs(op.in), body);
 }
 
 template <class T>
@@ -65,16 +66,24 @@ __global__ void __launch_bounds__(kMaxThreads)
     filter_columns(FftFilter<T> op, TilePlan<T> plan, Workspace workspace, HalfSpectra<T> spectra) {
   const T scale = op.scale();
   const auto body = [&](const Fft<Tile<T>>& fft, Tile<T> tile, int64_t plane, int first) {
-    tile.across(op.grid.height, [&](int line, int row) {
-      tile.line(line)[row] =
-          row < op.in.height ? spectra.at(plane, row, first + line) : Complex<T>{};
-    });
-    fft.forward(tile);
-    const Complex<T>* gains = op.spectrum_of(plane) + first;
-    tile.across(op.grid.height, [&](int line, int k) {
-      Complex<T>& z = frequency(fft, tile, line, k);
-      z = scaled(z, scale) * gains[k * spectra.half + line];
-    });
+    // The second term's product waits in that term's own columns, so one tile is enough.
+    for (int term = op.terms() - 1; term >= 0; --term) {
+      tile.across(op.grid.height, [&](int line, int row) {
+        tile.line(line)[row] = row < op.in.height
+                                   ? spectra.at(term * op.planes + plane, row, first + line)
+                                   : Complex<T>{};
+      });
+      fft.forward(tile);
+      const Complex<T>* gains = op.spectrum_of(term, plane) + first;
+      tile.across(op.grid.height, [&](int line, int k) {
+        Complex<T>& z = frequency(fft, tile, line, k);
+        z = scaled(z, scale) * gains[k * spectra.half + line];
+        if (op.terms() == 1) return;
+        Complex<T>& waiting = spectra.at(op.planes + plane, k, first + line);
+        if (term == 1) waiting = z;
+        if (term == 0) z = z + waiting;
+      });
+    }
     fft.inverse(tile);
     tile.across(2 * row_pairs(op.out), [&](int line, int row) {
       spectra.at(plane, row, first + line) =
@@ -107,19 +116,21 @@ __global__ void __launch_bounds__(kMaxThreads)
 template <class T>
 void fft_filter(Context& context, const FftFilter<T>& op) {
   const DeviceGuard guard(context);
-  HalfSpectra<T> spectra{nullptr, 2 * larger(row_pairs(op.in), row_pairs(op.out)), op.half()};
+  const int pairs =
+      op.terms() == 2 ? row_pairs(op.grid) : larger(row_pairs(op.in), row_pairs(op.out));
+  HalfSpectra<T> spectra{nullptr, 2 * pairs, op.half()};
   spectra.data = carve(context, [&](Arena& arena) {
-    return arena.take<Complex<T>>(op.planes * spectra.rows * spectra.half);
+    return arena.take<Complex<T>>(op.terms() * op.planes * spectra.rows * spectra.half);
   });
-  const auto pass = [&](auto kernel, int size, int lines) {
+  const auto pass = [&](auto kernel, int terms, int size, int lines) {
     const TilePlan<T> plan(size, lines);
-    const int64_t tasks = op.planes * ceil_div(lines, plan.lines);
+    const int64_t tasks = terms * op.planes * ceil_div(lines, plan.lines);
     const Grid grid = plan_tiles<TileFft<T>>(context, tasks, plan);
     launch(context, grid, kernel, op, plan, grid.workspace, spectra);
   };
-  pass(transform_rows<T>, op.grid.width, row_pairs(op.in));
-  pass(filter_columns<T>, op.grid.height, op.half());
-  pass(restore_rows<T>, op.grid.width, row_pairs(op.out));
+  pass(transform_rows<T>, op.terms(), op.grid.width, row_pairs(op.in));
+  pass(filter_columns<T>, 1, op.grid.height, op.half());
+  pass(restore_rows<T>, 1, op.grid.width, row_pairs(op.out));
 }
 
 }  // namespace

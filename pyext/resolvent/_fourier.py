@@ -6,17 +6,29 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from resolvent._checks import check_data, real_dtype, working_dtype
+from resolvent._checks import check_data, check_like, real_dtype, working_dtype
 
 
 def check_filter(
-    x: Tensor, spectrum: Tensor, grid_width: int, height: int, width: int
+    x: Tensor,
+    spectrum: Tensor,
+    grid_width: int,
+    height: int,
+    width: int,
+    other: Tensor | None,
+    other_spectrum: Tensor | None,
 ) -> torch.dtype:
     """Returns the dtype of the result."""
     check_data("x", x)
     check_data("spectrum", spectrum, x.device)
-    if x.is_complex():
-        raise TypeError(f"x: expected a real dtype, got {x.dtype}")
+    if other is not None and other_spectrum is not None:
+        check_like("other", other, x)
+        check_like("other_spectrum", other_spectrum, spectrum)
+    elif other is not None or other_spectrum is not None:
+        raise ValueError("other and other_spectrum: expected both or neither, got one")
+    for name, image in ("x", x), ("other", other):
+        if image is not None and image.is_complex():
+            raise TypeError(f"{name}: expected a real dtype, got {image.dtype}")
     shape, gains = x.shape, spectrum.shape
     if len(shape) != 4:
         raise ValueError(f"x: expected shape (B, C, H, W), got {tuple(shape)}")
@@ -36,7 +48,7 @@ def check_filter(
                 f"{name}: expected sides from 1 to the grid's {gains[2], grid_width}, "
                 f"got {rows, columns}"
             )
-    return real_dtype(working_dtype(x, spectrum))
+    return real_dtype(working_dtype(x, spectrum, other, other_spectrum))
 
 
 def transform(function: Callable[..., Tensor], data: Tensor, **options: Any) -> Tensor:

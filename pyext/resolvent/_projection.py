@@ -26,7 +26,10 @@ def covering_detectors(height: int, width: int) -> int:
 
 def angle_tensor(angles: Tensor | Sequence[float]) -> Tensor:
     """Angles as a user gives them. Their values are checked if that needs no wait for a GPU."""
-    if not isinstance(angles, Tensor):
+    if isinstance(angles, Sequence) and any(isinstance(angle, Tensor) for angle in angles):
+        # torch.tensor would drop their gradients.
+        angles = torch.stack([torch.as_tensor(angle, dtype=torch.float64) for angle in angles])
+    elif not isinstance(angles, Tensor):
         angles = torch.tensor(angles, dtype=torch.float64)
     check_views(angles, angles, angles.device)
     if angles.is_cpu and values_are_readable(angles):

@@ -28,6 +28,9 @@ class Case:
     traceable: bool = True
     """False if it loops around a function of the user's."""
 
+    own_kernel: bool = True
+    """False if other cases check all the kernels that it runs, so that one CPU back end will do."""
+
     def __str__(self):
         return self.name
 

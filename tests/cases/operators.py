@@ -55,10 +55,9 @@ IMAGE = (BATCH, 1, *SIZE)
 # name: as in cases/solves.py, and whether it has a closed form while its tensor has a derivative
 OPERATORS = {
     "blur-circular": (_blur("circular"), _kernel, "real", IMAGE, True),
-    "blur-reflect": (_blur("reflect"), _kernel, "real", IMAGE, False),
     "halve": (_halve, lambda d: {}, "real", (BATCH, 1, 2, 3), True),
     "inpaint": (_inpaint, lambda d: {"mask": d.weights(*IMAGE)}, "real", IMAGE, True),
-    "dense": (_dense, lambda d: {"matrix": d.real(6, 15) / 4}, "real", (BATCH, 6), False),
+    "dense": (_dense, lambda d: {"matrix": d.real(2, 15) / 4}, "real", (BATCH, 2), False),
     "lines": (
         _lines,
         lambda d: {"positions": WIDTH * d.uniform(2)},
@@ -69,22 +68,49 @@ OPERATORS = {
 }
 
 SOLVES = [
-    replace(case, traceable=closed)
+    replace(case, traceable=closed, own_kernel=False)
     for name, (*parts, closed) in OPERATORS.items()
     for case in solve_cases(name, *parts)
     # Data consistency goes through the operator, its adjoint and its solve.
     if case.name.startswith("data_consistency")
 ]
 
-SIZES = 6, 4, 3
 
-FFT_FILTER = Case(
-    "fft_filter",
-    lambda x, spectrum: rv.ops.fft_filter(x, spectrum, *SIZES),
-    lambda x, spectrum: rv.reference.fft_filter(x, spectrum, *SIZES),
-    lambda draw: {"x": draw.real(BATCH, 2, *SIZE), "spectrum": draw.complex(BATCH, 1, 5, 4)},
+def _plain_normal(x, kernel):
+    y, transposed = torch.func.vjp(_blur("reflect")(kernel)[1], x)
+    return transposed(y)[0]
+
+
+# This product is all that an iterative solve takes from an operator.
+PADDED_BLUR = Case(
+    "normal-blur-reflect",
+    lambda x, kernel: _blur("reflect")(kernel)[0].normal(x),
+    _plain_normal,
+    lambda draw: {"x": draw.real(*IMAGE)} | _kernel(draw),
     data=("x",),
-    raw=lambda x, spectrum: (torch.ops.resolvent.fft_filter.default, (x, spectrum, *SIZES)),
+    own_kernel=False,
 )
 
-CASES = [FFT_FILTER, *SOLVES]
+SIZES = 6, 4, 3
+
+
+def _filtering(function):
+    return lambda x, spectrum, other, other_spectrum: function(
+        x, spectrum, *SIZES, other, other_spectrum
+    )
+
+
+# With both terms. One alone is what the padded blur runs.
+FFT_FILTER = Case(
+    "fft_filter",
+    _filtering(rv.ops.fft_filter),
+    _filtering(rv.reference.fft_filter),
+    lambda draw: (
+        {key: draw.real(BATCH, 2, *SIZE) for key in ("x", "other")}
+        | {key: draw.complex(BATCH, 1, 5, 4) for key in ("spectrum", "other_spectrum")}
+    ),
+    data=("x", "other"),
+    raw=_filtering(lambda *arguments: (torch.ops.resolvent.fft_filter.default, arguments)),
+)
+
+CASES = [FFT_FILTER, PADDED_BLUR, *SOLVES]

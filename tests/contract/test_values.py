@@ -8,9 +8,20 @@ import torch
 import resolvent as rv
 from cases import CASES
 from cases.case import BATCH
+from conftest import BACKENDS
 from support import Draw, assert_near, single
 
-pytestmark = pytest.mark.parametrize("case", CASES, ids=str)
+on_its_backends = pytest.mark.parametrize(
+    ("backend", "case"),
+    [
+        (backend, case)
+        for backend in BACKENDS
+        for case in CASES
+        if case.own_kernel or backend in ("baseline", "cuda")
+    ],
+    indirect=["backend"],
+    ids=str,
+)
 
 
 def scaled(case, inputs, factor):
@@ -32,6 +43,7 @@ def evaluate(function, inputs, loss_scale=1.0, arrange=lambda tensor: tensor):
 
 @pytest.mark.sanitize
 @pytest.mark.parametrize("precision", ["single", "double"])
+@on_its_backends
 def test_values_and_gradients_equal_the_oracle(case, backend, precision):
     inputs = case.inputs()
     expected, expected_gradients = evaluate(case.oracle, inputs)
@@ -49,6 +61,7 @@ def test_values_and_gradients_equal_the_oracle(case, backend, precision):
     ("data", "loss"),
     [(1e-12, 1), (1e12, 1), (1, 1e-12), (1e-12, 1e12), (1e12, 1e12), (1e-12, 1e-12)],
 )
+@on_its_backends
 def test_scale_does_not_matter(case, backend, data, loss):
     inputs = backend(single(case.inputs()))
     expected, expected_gradients = evaluate(case.run, inputs)
@@ -60,6 +73,7 @@ def test_scale_does_not_matter(case, backend, data, loss):
 
 
 @pytest.mark.sanitize
+@on_its_backends
 def test_batch_items_are_independent(case, backend):
     inputs = backend(single(case.inputs()))
     alone = case.run(**items(inputs, slice(0, 1)))
@@ -98,6 +112,7 @@ def _expanded(tensor):
 
 
 @pytest.mark.parametrize("layout", [_sliced, _reversed_strides, _channels_last, _lazy, _expanded])
+@on_its_backends
 def test_any_tensor_layout(case, backend, layout):
     inputs = {key: layout(value) for key, value in backend(single(case.inputs())).items()}
 
@@ -114,6 +129,7 @@ def test_any_tensor_layout(case, backend, layout):
         assert_near(gradient, expected_gradients[key], 3 * case.tolerance)
 
 
+@on_its_backends
 def test_an_empty_batch(case, backend):
     inputs = backend(single(case.inputs()))
     result, gradients = evaluate(case.run, items(inputs, slice(0, 0)))
@@ -122,6 +138,7 @@ def test_an_empty_batch(case, backend):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@on_its_backends
 def test_half_precision_computes_in_single(case, backend, dtype):
     inputs = backend(single(case.inputs()))
     halves = {key: (inputs[key].real.clamp(-1, 1) * 255).to(dtype) for key in case.data}
@@ -133,6 +150,7 @@ def test_half_precision_computes_in_single(case, backend, dtype):
     assert torch.equal(result, expected)
 
 
+@on_its_backends
 def test_autocast_changes_nothing(case, backend):
     inputs = scaled(case, backend(single(case.inputs())), 255)
     expected, expected_gradients = evaluate(case.run, inputs)
@@ -146,6 +164,7 @@ def test_autocast_changes_nothing(case, backend):
     assert all(torch.equal(gradients[key], expected_gradients[key]) for key in inputs)
 
 
+@on_its_backends
 def test_runs_repeat_and_leave_their_inputs_alone(case, backend):
     inputs = backend(single(case.inputs()))
     copies = {key: value.clone() for key, value in inputs.items()}
@@ -156,6 +175,7 @@ def test_runs_repeat_and_leave_their_inputs_alone(case, backend):
     assert all(torch.equal(inputs[key], copies[key]) for key in inputs)
 
 
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_integer_data_is_refused(case, device):
     inputs = device(single(case.inputs()))
     for key in case.data:

@@ -6,7 +6,15 @@ import torch
 from torch import nn
 
 import resolvent as rv
-from support import Draw, assert_near, dense, dense_solve, matrix_operator, single
+from support import (
+    Draw,
+    assert_near,
+    dense,
+    dense_data_consistency,
+    dense_solve,
+    matrix_operator,
+    single,
+)
 
 
 def mri(maps=True):
@@ -76,6 +84,48 @@ def test_a_subclass_with_other_physics_does_not_inherit_shortcuts(maps):
     A = Doubled(plain.mask, plain.maps)
     assert_near(rv.solve(A, X, 2.0).value, dense_solve(A, X, 2.0), 1e-8)
     assert A.norm(X) == pytest.approx(2 * plain.norm(), rel=1e-4)
+
+
+@pytest.mark.parametrize("own_solve", [False, True])
+def test_nor_does_one_whose_physics_come_from_a_mixin(own_solve):
+    class Doubling:
+        def forward(self, x):
+            return 2 * super().forward(x)
+
+        def adjoint(self, y):
+            return 2 * super().adjoint(y)
+
+    class Doubled(Doubling, rv.Blur):
+        if own_solve:
+
+            def has_closed_form(self):
+                return True
+
+            def closed_solve(self, b, lam):
+                return dense_solve(self, b, lam)
+
+    A, (y, z) = Doubled(Draw().real(2, 3), (6, 7)), X.real.split(1)
+    assert_near(rv.data_consistency(A, y, z, 2.0), dense_data_consistency(A, y, z, 2.0), 1e-8)
+
+
+@pytest.mark.parametrize(
+    "outer", [rv.Inpaint(Draw().weights(2, 3, 6, 7)), rv.Dense(Draw().real(4, 126), (3, 6, 7))]
+)
+def test_a_product_takes_its_items_and_channels_from_either_factor(outer):
+    A = outer @ rv.Blur(Draw().real(2, 3), (6, 7))
+    assert A.norm() == pytest.approx(A.norm(Draw().real(2, 3, 6, 7)), rel=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_model_cast_to_half_precision_keeps_its_physics(dtype):
+    positions, maps, x = single(7 * Draw().uniform(3)), single(mri().maps), single(X)
+    for A in rv.FourierLines(positions, (6, 7), maps), rv.Radon(positions, (6, 7), 4.321):
+        expected = A(x)
+        assert_near(nn.Sequential(A).to(dtype)(x), expected, 1e-6)
+
+
+def test_a_memory_format_applies_to_complex_tensors():
+    assert torch.equal(mri().to(memory_format=torch.channels_last)(X), mri()(X))
 
 
 def test_operators_are_modules():

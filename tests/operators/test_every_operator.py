@@ -1,6 +1,7 @@
 """What each operator of the catalogue promises, against its dense matrix."""
 
 import copy
+import functools
 import pickle
 
 import pytest
@@ -26,8 +27,20 @@ def matrices(function, like):
     return columns.flatten(2).permute(1, 2, 0).to(torch.complex128)
 
 
+@functools.cache
+def matrix_of(name):
+    """Under vmap, a kernel is not constant: so this also compares the FFT with separable filters."""
+    (entry,) = (entry for entry in ENTRIES if entry.name == name)
+    return matrices(entry.operator(), Draw().real(*entry.shape))
+
+
 def times(matrix, data):
     return (matrix @ data.flatten(1).to(matrix.dtype)[..., None])[..., 0]
+
+
+def quick_lam(entry):
+    """Large enough that conjugate gradients take a dozen steps."""
+    return torch.tensor([1, 3]) * torch.linalg.matrix_norm(matrix_of(entry.name), 2).max() ** 2
 
 
 def inverse(matrix, lam):
@@ -36,19 +49,25 @@ def inverse(matrix, lam):
 
 
 @every_entry
+def test_the_adjoint_and_the_norm_are_those_of_the_matrix(entry):
+    A, matrix = entry.operator(), matrix_of(entry.name)
+    assert_near(matrices(A.adjoint, A(Draw().real(*entry.shape))), matrix.mH, 1e-13)
+    assert A.norm() == pytest.approx(torch.linalg.matrix_norm(matrix, 2).max().item(), rel=1e-4)
+
+
+@every_entry
 @pytest.mark.parametrize("kind", ["real", "complex"])
-def test_products_norm_and_solves_are_those_of_the_matrix(entry, kind):
+def test_products_and_solves_are_those_of_the_matrix(entry, kind):
     A, x = entry.operator(), getattr(Draw(), kind)(*entry.shape)
-    matrix, y = matrices(A, x.real), Draw(1).like(A(x))
+    matrix, y = matrix_of(entry.name), Draw(1).like(A(x))
     assert_near(A(x).flatten(1), times(matrix, x), 1e-13)
-    assert_near(matrices(A.adjoint, y), matrix.mH, 1e-13)
     assert_near(A.adjoint(y).flatten(1), times(matrix.mH, y), 1e-13)
     assert_near(A.normal(x).flatten(1), times(matrix.mH @ matrix, x), 1e-13)
-    assert A.norm() == pytest.approx(torch.linalg.matrix_norm(matrix, 2).max().item(), rel=1e-4)
 
     assert A.has_closed_form() == entry.closed
     tolerance = 1e-11 if entry.closed else 1e-7
-    for lam in (LAM, LAM[:1]):
+    # A closed form takes a shortcut where the items share one lam.
+    for lam in (LAM, LAM[:1]) if entry.closed else [quick_lam(entry)]:
         resolvent = inverse(matrix, lam)
         assert_near(rv.solve(A, x, lam).value.flatten(1), times(resolvent, x), tolerance)
         expected = x.flatten(1) + times(resolvent @ matrix.mH, y - A(x))
@@ -59,7 +78,7 @@ def test_products_norm_and_solves_are_those_of_the_matrix(entry, kind):
 @pytest.mark.parametrize("entry", [e for e in ENTRIES if e.closed], ids=str)
 def test_closed_forms_at_small_and_zero_lam(entry):
     A, x = entry.operator(), Draw().real(*entry.shape)
-    matrix, y = matrices(A, x), Draw(1).like(A(x))
+    matrix, y = matrix_of(entry.name), Draw(1).like(A(x))
     pseudo_inverse = torch.linalg.pinv(matrix, rtol=1e-6)
     nearest = x.flatten(1) + times(pseudo_inverse, y - A(x))
     assert_near(rv.data_consistency(A, y, x, 0.0).flatten(1), nearest, 1e-3)
@@ -76,17 +95,18 @@ def test_closed_forms_at_small_and_zero_lam(entry):
 def test_gradients_reach_the_operator_s_tensor(entry):
     x = Draw().real(*entry.shape)
     y = Draw(1).like(entry.operator()(x))
-    x = x.to(y.dtype)
+    x, lam = x.to(y.dtype), quick_lam(entry)
 
     def everything(tensor):
         A = entry.build(tensor)
-        results = A(x), A.adjoint(y), rv.data_consistency(A, y, x, LAM), rv.solve(A, x, LAM).value
-        return sum((Draw(2).like(result) * result).real.sum() for result in results)
+        results = A(x), A.adjoint(y), rv.data_consistency(A, y, x, lam), rv.solve(A, x, lam).value
+        return [(Draw(2).like(result) * result).real.sum() for result in results]
 
     tensor, direction = entry.tensor.clone().requires_grad_(), Draw(4).like(entry.tensor) * 1e-4
-    (gradient,) = torch.autograd.grad(everything(tensor), tensor)
-    difference = everything(entry.tensor + direction) - everything(entry.tensor - direction)
-    assert_near((gradient.conj() * direction).real.sum(), difference / 2, 1e-4)
+    points = tensor, entry.tensor + direction, entry.tensor - direction
+    for loss, above, below in zip(*map(everything, points), strict=True):
+        (gradient,) = torch.autograd.grad(loss, tensor)
+        assert_near((gradient.conj() * direction).real.sum(), (above - below) / 2, 1e-4)
 
 
 @trainable
@@ -94,7 +114,7 @@ def test_a_tensor_changed_in_place_is_seen(entry):
     tensor, x = torch.nn.Parameter(entry.tensor.clone()), Draw().real(*entry.shape)
 
     def results(A):
-        return A(x), A.normal(x), rv.solve(A, x, 9.0).value
+        return A(x), A.normal(x), rv.solve(A, x, 9.0, tol=0, max_iter=2).value
 
     A = entry.build(tensor)
     with torch.inference_mode():

@@ -1,6 +1,7 @@
 """Blur and Downsample against SciPy and Pillow, and the kernel generators."""
 
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -108,6 +109,28 @@ def test_the_norm_of_a_large_blur_takes_no_iterations(padding):
     assert A.norm() == pytest.approx(expected, rel=3e-4)
 
 
+@pytest.mark.parametrize("tracer", ["export", "compile"])
+def test_tracing_leaves_the_operator_usable(tracer):
+    A, fresh = (rv.Downsample(2, (4, 6)) for _ in range(2))
+    x = Draw().real(1, 1, 4, 6)
+    if tracer == "export":
+        traced = torch.export.export(A, (x,)).module()
+    else:
+        traced = torch.compile(A, fullgraph=True, backend="eager")
+        with torch.inference_mode():
+            traced(x)
+    for function in (traced, A):
+        y = function(x.requires_grad_())
+        assert_near(torch.autograd.grad(y, x, y)[0], fresh.normal(x), 1e-13)
+
+
+def test_a_pickle_leaves_the_tables_behind():
+    A = rv.Downsample(2, (20, 30), padding="symmetric")
+    before = len(pickle.dumps(A))
+    rv.solve(A, torch.ones(1, 1, 20, 30), 0.1)
+    assert len(pickle.dumps(A)) < 1.01 * before
+
+
 def test_an_optimiser_finds_the_kernel():
     x, truth = Draw().real(1, 1, 12, 12), rv.motion_kernel(3, 0.5).double()
     y = rv.Blur(truth, (12, 12), "valid")(x)
@@ -138,6 +161,8 @@ def test_an_optimiser_finds_the_kernel():
         (lambda: rv.Downsample(2, (4, 4), padding="valid"), ValueError, "room for the bicubic"),
         (lambda: rv.gaussian_kernel(0.0), ValueError, "std: expected positive"),
         (lambda: rv.gaussian_kernel(1.0, 0), ValueError, "size: expected a positive"),
+        (lambda: rv.gaussian_kernel("1"), TypeError, "std: expected a real number"),
+        (lambda: rv.motion_kernel(torch.ones(2), torch.ones(3)), ValueError, r"\(3,\), got \(2,"),
         (lambda: rv.motion_kernel(3, math.nan), ValueError, "angle: expected finite"),
     ],
 )

@@ -71,10 +71,23 @@ def test_fbp_is_right_in_scale_and_mean(name):
     assert float(x.mean() / IMAGE.mean()) == pytest.approx(1, rel=2e-3)
 
 
-def test_a_missing_wedge_is_not_given_to_the_views_beside_it():
-    y = rv.ct.phantom_sinogram(even(90), SIZE)
-    limited = rv.Radon(even(90)[:60], SIZE).fbp(y[:, :, :60])
-    assert_near(limited, rv.Radon(even(90), SIZE).fbp(y * (torch.arange(90) < 60)[:, None]), 1e-5)
+@pytest.mark.parametrize("wedges", [[(60, 90)], [(10, 90)], [(20, 45), (70, 90)]])
+def test_missing_wedges_are_not_given_to_the_views_beside_them(wedges):
+    y, kept = rv.ct.phantom_sinogram(even(90), SIZE), torch.ones(90, dtype=torch.bool)
+    for start, stop in wedges:
+        kept[start:stop] = False
+    limited = rv.Radon(even(90)[kept], SIZE).fbp(y[:, :, kept])
+    assert_near(limited, rv.Radon(even(90), SIZE).fbp(y * kept[:, None]), 1e-5)
+
+
+def test_a_sparse_scan_that_repeats_its_views_has_no_wedges():
+    once, twice = rv.Radon(even(12), SIZE), rv.Radon(torch.cat([even(12), even(12) + 1e-4]), SIZE)
+    assert_near(twice.fbp(twice(IMAGE)), once.fbp(once(IMAGE)), 0.01)
+
+
+def test_a_list_of_angles_keeps_their_gradients():
+    angle = torch.tensor(0.3, requires_grad=True)
+    assert rv.Radon([0, angle], SIZE)(IMAGE).requires_grad
 
 
 def test_fbp_keeps_the_contract(device):

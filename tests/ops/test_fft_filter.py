@@ -9,11 +9,11 @@ from support import Draw, assert_near, single
 
 def check(backend, x_shape, spectrum_shape, *sizes):
     draw = Draw()
-    x, spectrum = draw.real(*x_shape), draw.complex(*spectrum_shape)
-    expected = rv.reference.fft_filter(x, spectrum, *sizes)
-    assert_near(rv.ops.fft_filter(backend(x), backend(spectrum), *sizes), expected, 1e-12)
-    x, spectrum = backend(single(x)), backend(single(spectrum))
-    assert_near(rv.ops.fft_filter(x, spectrum, *sizes), expected, 1e-5)
+    first, second = ((draw.real(*x_shape), draw.complex(*spectrum_shape)) for _ in range(2))
+    for arguments in (*first, *sizes), (*first, *sizes, *second):
+        expected = rv.reference.fft_filter(*arguments)
+        assert_near(rv.ops.fft_filter(*map(backend, arguments)), expected, 1e-12)
+        assert_near(rv.ops.fft_filter(*map(backend, map(single, arguments))), expected, 1e-5)
 
 
 @given(data=st.data(), grid=st.tuples(st.integers(1, 40), st.integers(1, 40)))
@@ -35,12 +35,12 @@ def test_awkward_grids(backend, grid):
 @pytest.mark.parametrize("channels", [1, 2, 3])
 def test_threads_change_no_bit(threads, channels):
     x, spectrum = single(Draw().real(1, channels, 250, 270)), single(Draw().complex(1, 1, 256, 141))
-    results = []
+    arguments, results = (x, spectrum, 280, 201, 280, x.flip(3), spectrum.flip(2)), []
     for count in (1, 2):
         threads(count)
-        results.append(rv.ops.fft_filter(x, spectrum, 280, 201, 280))
+        results.append(rv.ops.fft_filter(*arguments))
     assert torch.equal(*results)
-    assert_near(results[0], rv.reference.fft_filter(x, spectrum, 280, 201, 280), 1e-6)
+    assert_near(results[0], rv.reference.fft_filter(*arguments), 1e-6)
 
 
 @pytest.mark.parametrize("module", [rv.ops, rv.reference])
@@ -52,3 +52,7 @@ def test_bad_arguments_are_named(module):
         module.fft_filter(x, spectrum, 8, 4, 6)
     with pytest.raises(ValueError, match=r"grid's \(4, 6\), got \(5, 6\)"):
         module.fft_filter(x, spectrum, 6, 5, 6)
+    with pytest.raises(ValueError, match="expected both or neither"):
+        module.fft_filter(x, spectrum, 6, 4, 6, x)
+    with pytest.raises(ValueError, match=r"other: expected shape \(2, 1, 4, 6\), got \(1,"):
+        module.fft_filter(x, spectrum, 6, 4, 6, x[:1], spectrum)

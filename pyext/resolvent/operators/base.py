@@ -7,12 +7,20 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from resolvent._checks import real_dtype
+from resolvent._checks import check_like, real_dtype
 from resolvent.convergence import Solution
 from resolvent.operators.lanczos import largest_eigenvalue
 
 # What a subclass may work out from its own forward and adjoint.
-_SHORTCUTS = ("normal", "norm", "has_closed_form", "fused_solve")
+_SHORTCUTS = (
+    "normal",
+    "norm",
+    "has_closed_form",
+    "closed_solve",
+    "closed_pseudo_inverse",
+    "closed_data_consistency",
+    "fused_solve",
+)
 
 
 class LinearOperator(nn.Module):
@@ -31,10 +39,11 @@ class LinearOperator(nn.Module):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # With other physics, a parent's shortcuts would solve the parent's problem.
-        if "forward" in vars(cls) or "adjoint" in vars(cls):
-            for name in _SHORTCUTS:
-                if name not in vars(cls):
-                    setattr(cls, name, vars(LinearOperator)[name])
+        for parent in cls.__mro__[1:]:
+            if issubclass(parent, LinearOperator) and _redefines_physics(cls, parent):
+                for name in _SHORTCUTS:
+                    if name not in vars(cls) and getattr(cls, name) is getattr(parent, name):
+                        setattr(cls, name, vars(LinearOperator)[name])
 
     def forward(self, x: Tensor) -> Tensor:
         """A x"""
@@ -66,7 +75,7 @@ class LinearOperator(nn.Module):
         return None
 
     def has_closed_form(self) -> bool:
-        """Whether solvers should call the next two methods instead of iterating."""
+        """Whether solvers should call the next three methods instead of iterating."""
         return False
 
     def closed_solve(self, b: Tensor, lam: Tensor) -> Tensor:
@@ -76,6 +85,12 @@ class LinearOperator(nn.Module):
     def closed_pseudo_inverse(self, y: Tensor, lam: Tensor) -> Tensor:
         """Aᴴ(AAᴴ + lam I)⁻¹ y. Override it if a direct form stays accurate as lam → 0."""
         return self.closed_solve(self.adjoint(y), lam)
+
+    def closed_data_consistency(self, y: Tensor, z: Tensor, lam: Tensor) -> Tensor:
+        """z + Aᴴ(AAᴴ + lam I)⁻¹(y - A z). Override it if these steps can share work."""
+        prediction = self(z)
+        check_like("y", y, prediction)
+        return z + self.closed_pseudo_inverse(y - prediction, lam)
 
     def fused_solve(
         self,
@@ -105,21 +120,28 @@ class LinearOperator(nn.Module):
             self.register_buffer(name, tensor)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        # A module's .to(torch.float64) would drop the imaginary parts of its tensors.
+        # A module's .to(torch.float64) would drop the imaginary parts of its tensors, and
+        # .half() would move its rays and lines.
         return super()._apply(partial(_keeping_kind, fn), recurse)
 
 
+def _redefines_physics(child: type, parent: type) -> bool:
+    return any(
+        getattr(parent, name) not in (getattr(child, name), getattr(LinearOperator, name))
+        for name in ("forward", "adjoint")
+    )
+
+
 def _keeping_kind(convert: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
-    """Takes the device and precision from `convert`; real stays real, and complex complex."""
-    parts = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
-    converted = convert(parts)
-    if converted is parts:
-        return tensor
-    if converted.is_complex():
-        converted = converted.real.contiguous()
-    if not tensor.is_complex():
-        return converted
-    return torch.view_as_complex(converted.to(real_dtype(converted.dtype)))
+    """convert(tensor), but real stays real, complex stays complex, and neither falls to half."""
+    if not (tensor.is_complex() or tensor.is_floating_point()):
+        return convert(tensor)
+    # Empty tensors show whether this is a cast, and to what, without rounding any values.
+    single, half = (convert(tensor.new_empty(0, dtype=t)) for t in (torch.float32, torch.float16))
+    if single.dtype != half.dtype:
+        return convert(tensor)
+    dtype = real_dtype(single.dtype)
+    return tensor.to(single.device, dtype.to_complex() if tensor.is_complex() else dtype)
 
 
 class Adjoint(LinearOperator):
@@ -160,7 +182,14 @@ class Product(LinearOperator):
         return self.inner.adjoint(self.outer.normal(self.inner(x)))
 
     def example_input(self) -> Tensor | None:
-        if (example := self.inner.example_input()) is not None:
+        example, wanted = self.inner.example_input(), self.outer.example_input()
+        if wanted is None:
             return example
-        example = self.outer.example_input()
-        return None if example is None else self.inner.adjoint(example)
+        if example is None:
+            return self.inner.adjoint(wanted)
+        # An operator that treats all items or channels alike shows one, but the outer may fix more.
+        given, shape = self.inner(example).shape, list(example.shape)
+        for axis in range(2 if len(given) == example.ndim else 1):
+            if given[axis] == shape[axis] == 1:
+                shape[axis] = wanted.shape[axis]
+        return example.expand(shape)

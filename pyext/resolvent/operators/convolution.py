@@ -5,13 +5,15 @@ from collections.abc import Callable, Hashable, Sequence
 import torch
 from torch import Tensor
 
-from resolvent._checks import check_data, real_dtype, working_dtype
-from resolvent.operators.arithmetic import check_shape, check_sizes, unless_shared
+from resolvent import ops
+from resolvent._checks import check_data, check_like, real_dtype, working_dtype
+from resolvent._fourier import transform
+from resolvent.operators.arithmetic import check_shape, check_sizes, in_double, unless_shared
 from resolvent.operators.boundary import Axis, check_padding, is_periodic
-from resolvent.operators.gram import GramOperator, shifted_inverse
+from resolvent.operators.gram import GramOperator, shifted, spectral_gains
 from resolvent.operators.memo import Memo, T, is_constant
 from resolvent.operators.separable import AxisFilter, Separable, factors
-from resolvent.operators.spectral import apply_spectrum, power, spectrum_of
+from resolvent.operators.spectral import apply_spectrum, power, spectrum_of, stored_part
 
 
 class Convolution(GramOperator):
@@ -70,12 +72,7 @@ class Convolution(GramOperator):
         y = self._checked("y", y, self.output_size)
         if separable := self._separable():
             return separable.adjoint(y)
-        if self.stride > 1:
-            samples, y = y, y.new_zeros((*y.shape[:2], self._rows.span, self._columns.span))
-            y[..., :: self.stride, :: self.stride] = samples
-        padded = self._rows.padded, self._columns.padded
-        x = apply_spectrum(y, self._conjugate_spectrum(y), self._grid, padded)
-        return self._rows.pad_adjoint(self._columns.pad_adjoint(x, 3), 2)
+        return self._spread(y, self._conjugate_spectrum(y))
 
     def normal(self, x: Tensor) -> Tensor:
         if not self._circulant:
@@ -106,26 +103,30 @@ class Convolution(GramOperator):
         y = self._checked("y", y, self.output_size)
         if separable := self._separable():
             return separable.solve_gram(y, lam)
-        gains = shifted_inverse(self._eigenvalues(y), lam)
+        gains = spectral_gains(self._eigenvalues(y), lam)
         return apply_spectrum(y, gains, self.output_size, self.output_size)
 
     def closed_solve(self, b: Tensor, lam: Tensor) -> Tensor:
         b = self._checked("b", b, self.size)
-        # A circulant commutes with its adjoint.
-        return self.solve_gram(b, lam) if self._circulant else super().closed_solve(b, lam)
+        if not self._circulant:
+            return super().closed_solve(b, lam)
+        gains = shifted(self._eigenvalues(b), lam).reciprocal()
+        return apply_spectrum(b, gains, self.size, self.size)
 
     def closed_pseudo_inverse(self, y: Tensor, lam: Tensor) -> Tensor:
-        if not self._circulant:
+        if self._separable():
             return super().closed_pseudo_inverse(y, lam)
-        y = self._checked("y", y, self.size)
+        y = self._checked("y", y, self.output_size)
+        return self._spread(y, self._for_lam("wiener", y, lam, self._wiener))
 
-        def wiener() -> Tensor:
-            return self._conjugate_spectrum(y) * shifted_inverse(self._eigenvalues(y), lam)
-
-        # A loop usually asks for the same lam again.
-        latest = self._derived("wiener", Memo) if is_constant(self._tensor()) else None
-        gains = latest.get(lam, y.dtype, wiener) if latest else wiener()
-        return apply_spectrum(y, gains, self.size, self.size)
+    def closed_data_consistency(self, y: Tensor, z: Tensor, lam: Tensor) -> Tensor:
+        z = self._checked("z", z, self.size)
+        if not self._circulant or z.is_complex() or y.is_complex():
+            return super().closed_data_consistency(y, z, lam)
+        check_like("y", y, z)
+        # Three transforms, not four. As z itself goes through none, a large lam returns it intact.
+        for_y, for_z = self._for_lam("correction", z, lam, self._correction)
+        return z + ops.fft_filter(y, for_y, self.size[1], *self.size, z, for_z)
 
     def extra_repr(self) -> str:
         return f"{self.size} -> {self.output_size}, padding={self.padding!r}"
@@ -170,28 +171,66 @@ class Convolution(GramOperator):
     def _derived(self, key: Hashable, compute: Callable[[], T]) -> T:
         return self._memo.get(self._tensor(), key, compute)
 
+    def _for_lam(
+        self, name: str, like: Tensor, lam: Tensor, compute: Callable[[Tensor, Tensor], T]
+    ) -> T:
+        """compute(like, lam), kept for the latest lam, as a loop usually asks for it again."""
+        if not is_constant(self._tensor()):
+            return compute(like, lam)
+        return self._derived("lam", Memo).get(lam, (name, like.dtype), lambda: compute(like, lam))
+
+    def _spread(self, y: Tensor, spectrum: Tensor) -> Tensor:
+        """The steps of the adjoint, with any filter."""
+        if self.stride > 1:
+            samples, y = y, y.new_zeros((*y.shape[:2], self._rows.span, self._columns.span))
+            y[..., :: self.stride, :: self.stride] = samples
+        x = apply_spectrum(y, spectrum, self._grid, (self._rows.padded, self._columns.padded))
+        return self._rows.pad_adjoint(self._columns.pad_adjoint(x, 3), 2)
+
+    def _wiener(self, like: Tensor, lam: Tensor) -> Tensor:
+        """The filter that makes Aᴴ(AAᴴ + lam I)⁻¹ of `_spread`."""
+        if self.stride == 1:
+            return self._conjugate_spectrum(like) * spectral_gains(self._eigenvalues(like), lam)
+        gains = spectral_gains(self._aliased_power(like), lam).tile(self.stride, self.stride)
+        return self._conjugate_spectrum(like) * stored_part(gains, like)
+
+    def _correction(self, like: Tensor, lam: Tensor) -> tuple[Tensor, Tensor]:
+        """The filters that take y and z to the step from z, for a circulant."""
+        powers = self._eigenvalues(like)
+        gains, spectrum = spectral_gains(powers, lam), self._conjugate_spectrum(like)
+        return spectrum * gains, (-powers * gains).to(spectrum.dtype)
+
     def _wrapped(self, like: Tensor) -> Tensor:
-        return self._columns.wrap(self._rows.wrap(self._kernels().to(like.dtype), 2), 3)
+        kernels = self._kernels().to(like.dtype)
+        # A closed form divides by the smallest gains, which a single-precision FFT would lose.
+        kernels = in_double(kernels) if self._periodic else kernels
+        return self._columns.wrap(self._rows.wrap(kernels, 2), 3)
 
     def _spectrum(self, like: Tensor) -> Tensor:
-        key = "spectrum", like.dtype
-        return self._derived(key, lambda: spectrum_of(self._wrapped(like)))
+        def compute() -> Tensor:
+            return spectrum_of(self._wrapped(like)).to(working_dtype(like, complex=True))
+
+        return self._derived(("spectrum", like.dtype), compute)
 
     def _conjugate_spectrum(self, like: Tensor) -> Tensor:
         key = "conjugate", like.dtype
         return self._derived(key, lambda: self._spectrum(like).conj().resolve_conj())
 
     def _eigenvalues(self, like: Tensor) -> Tensor:
-        """Of a periodic AAᴴ: the power of each of the kernel's stride² phases, summed."""
+        """Of a periodic AAᴴ, laid out as `spectrum_of` an output."""
+        if self.stride > 1:
+            return stored_part(self._aliased_power(like), like)
+        return self._derived(("eigenvalues", like.dtype), lambda: power(self._spectrum(like)))
+
+    def _aliased_power(self, like: Tensor) -> Tensor:
+        """The whole power spectra of the kernel's stride² phases, summed."""
 
         def compute() -> Tensor:
-            if self.stride == 1:
-                return power(self._spectrum(like))
             split = self._wrapped(like).unflatten(3, (-1, self.stride))
             phases = split.unflatten(2, (-1, self.stride)).permute(0, 1, 3, 5, 2, 4)
-            return power(spectrum_of(phases)).sum((2, 3))
+            return power(transform(torch.fft.fft2, phases)).sum((2, 3)).to(real_dtype(like.dtype))
 
-        return self._derived(("eigenvalues", like.dtype), compute)
+        return self._derived(("aliased", like.dtype), compute)
 
     def _separable(self) -> Separable | None:
         """Only for a constant kernel: a derivative would lead out of the separable ones."""

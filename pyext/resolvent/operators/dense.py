@@ -14,7 +14,7 @@ from resolvent.operators.arithmetic import (
     matmul,
     unless_shared,
 )
-from resolvent.operators.gram import LARGEST_DECOMPOSITION, GramOperator, decompose, shifted_inverse
+from resolvent.operators.gram import LARGEST_DECOMPOSITION, GramOperator, decompose, gram_gains
 from resolvent.operators.memo import Memo, is_constant
 
 
@@ -60,7 +60,7 @@ class Dense(GramOperator):
     def solve_gram(self, y: Tensor, lam: Tensor) -> Tensor:
         y = self._checked("y", y, self.matrix.shape[-2:-1])
         eigenvalues, basis = self._memo.get(self.matrix, "eigensystem", self._eigensystem)
-        gains = shifted_inverse(eigenvalues, lam).to(real_dtype(y.dtype))
+        gains = gram_gains(eigenvalues, lam, y.dtype).to(real_dtype(y.dtype))
         return _times(_times(y.conj(), basis).conj() * gains, basis.mT)
 
     def closed_solve(self, b: Tensor, lam: Tensor) -> Tensor:

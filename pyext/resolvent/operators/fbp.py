@@ -20,7 +20,7 @@ FILTERS: dict[str, Callable[[Tensor], Tensor]] = {
     "hann": lambda f: 0.5 + 0.5 * torch.cos(2 * math.pi * f),
 }
 
-# A gap this wide, and this many times the next widest, is a missing wedge and not a long step.
+# Gaps this wide, and this many times the widest of the rest, are missing wedges, not long steps.
 _WEDGE_ANGLE = math.radians(10)
 _WEDGE_RATIO = 4
 _BLEND_BINS = 32
@@ -49,14 +49,20 @@ class Coverage(NamedTuple):
 
 
 def coverage(angles: Tensor, period: float) -> Coverage:
-    """How views cover a circle of this period. A missing wedge is given to none of them."""
+    """How views cover a circle of this period. Missing wedges are given to none of them."""
     positions, order = (angles % period).sort(stable=True)
     gaps = positions.diff(append=positions[:1] + period)
-    widest, second = gaps.repeat(2 if len(gaps) == 1 else 1).topk(2).values
-    is_wedge = (widest > _WEDGE_ANGLE) & (widest > _WEDGE_RATIO * second) & (second > 1e-6)
-    gaps = torch.where(is_wedge & (gaps == widest), second, gaps)
+    ranked = gaps.sort(descending=True).values
+    next_widest = torch.cat([ranked[1:], ranked[-1:]])
+    ends_wedges = (ranked > _WEDGE_ANGLE) & (ranked > _WEDGE_RATIO * next_widest)
+    # Many wide gaps with little between them are the steps of a sparse scan that repeats its views.
+    missing = ranked.cumsum(0)
+    is_plausible = (missing < 0.75 * period) | (missing == ranked[0])
+    ends_wedges = ends_wedges & is_plausible & (next_widest > 1e-6)
+    longest_step = torch.where(ends_wedges, next_widest, period).min()
+    gaps = torch.where(gaps > longest_step, longest_step, gaps)
     shares = torch.zeros_like(gaps).scatter(0, order, (gaps + gaps.roll(1)) / 2)
-    return Coverage(shares, ~is_wedge & (widest < period / 3))
+    return Coverage(shares, ~ends_wedges.any() & (ranked[0] < period / 3))
 
 
 def _ray_weights(angles: Tensor, center: Tensor, detectors: int) -> Tensor:

@@ -73,15 +73,20 @@ class FourierLines(GramOperator):
         return self.maps is None
 
     def solve_gram(self, y: Tensor, lam: Tensor) -> Tensor:
-        return _along_rows(y, self._inverse_gram(lam))
+        waves = self._waves()
+        rows = _ridge_solve(waves.mH @ waves, lam, y.flatten(1, 2).to(waves.dtype).mH).mH
+        return rows.unflatten(1, y.shape[1:3]).to(y.dtype)
 
     def closed_solve(self, b: Tensor, lam: Tensor) -> Tensor:
         return super().closed_solve(self._checked("b", b, "C", self.size[1]), lam)
 
     def closed_pseudo_inverse(self, y: Tensor, lam: Tensor) -> Tensor:
-        # The two factors meet in double precision, since lines that nearly coincide cancel there.
-        lines = _down_columns(ifft, self._checked_lines(y))
-        return _along_rows(lines, self._inverse_gram(lam) @ self._waves().mH)
+        lines, waves = _down_columns(ifft, self._checked_lines(y)), self._waves()
+        # In double precision, since lines that nearly coincide cancel here. Of the two Gram
+        # matrices, the larger is always singular.
+        if waves.shape[2] <= waves.shape[1]:
+            return _along_rows(lines, _ridge_solve(waves.mH @ waves, lam, waves.mH))
+        return _along_rows(lines, _ridge_solve(waves @ waves.mH, lam, waves).mH)
 
     def _waves(self) -> Tensor:
         """(B or 1, W, L): a row of the image times this is that row of the lines."""
@@ -94,13 +99,6 @@ class FourierLines(GramOperator):
             return torch.complex(phases.cos(), phases.sin()) / math.sqrt(width)
 
         return self._memo.get(self.positions, "waves", compute)
-
-    def _inverse_gram(self, lam: Tensor) -> Tensor:
-        waves = self._waves()
-        # The diagonal is 1, so this floor is a relative one. It lets two lines coincide.
-        ridge = over_items(lam.clamp(min=NULL_EIGENVALUE), waves)
-        identity = torch.eye(waves.shape[2], dtype=waves.dtype, device=waves.device)
-        return torch.linalg.inv_ex(waves.mH @ waves + ridge * identity).inverse
 
     def _encode(self, x: Tensor) -> Tensor:
         x = self._checked("x", x, "C" if self.maps is None else 1, self.size[1])
@@ -122,6 +120,14 @@ class FourierLines(GramOperator):
         expected = unless_shared(self._items(), "B"), channels, self.size[0], width
         check_shape(name, data, expected, self.positions.device)
         return data.to(working_dtype(data, self.maps, complex=True))
+
+
+def _ridge_solve(gram: Tensor, lam: Tensor, right: Tensor) -> Tensor:
+    # The diagonal is at least 1, so this floor is a relative one. It lets two lines coincide, and
+    # is added as a constant so that lam keeps its derivative.
+    ridge = over_items(lam + (NULL_EIGENVALUE - lam.detach()).clamp(min=0), gram)
+    matrix = gram + ridge * torch.eye(gram.shape[2], dtype=gram.dtype, device=gram.device)
+    return torch.linalg.solve_ex(matrix, right.expand(len(matrix), -1, -1)).result
 
 
 def _along_rows(data: Tensor, matrices: Tensor) -> Tensor:

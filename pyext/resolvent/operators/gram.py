@@ -1,6 +1,5 @@
 """Closed-form solves for operators that can invert AAᴴ + lam I."""
 
-
 import torch
 from torch import Tensor
 
@@ -9,8 +8,9 @@ from resolvent.operators.arithmetic import in_double
 from resolvent.operators.base import LinearOperator
 from resolvent.operators.memo import is_constant
 
-# Where lam is 0, eigenvalues under this share of the largest are taken for rounding errors.
+# Eigenvalues of AAᴴ + lam I under this share of the largest are taken for rounding errors.
 NULL_EIGENVALUE = 1e-12
+_FFT_NOISE = 1e-28
 
 # The longest side of a matrix that is decomposed. Beyond it, iterating is the cheaper way.
 LARGEST_DECOMPOSITION = 2048
@@ -38,14 +38,46 @@ class GramOperator(LinearOperator):
         return x.to(dtype)
 
 
-def shifted_inverse(eigenvalues: Tensor, lam: Tensor) -> Tensor:
-    """1 / (eigenvalues + lam), and 0 in the null space. Both start with a batch axis."""
-    if is_constant(lam) and len(values := set(lam.tolist())) == 1 and 0 not in values:
-        return (eigenvalues + values.pop()).reciprocal()
-    lam = over_items(lam.to(eigenvalues.dtype), eigenvalues)
-    peak = eigenvalues.detach().amax(tuple(range(1, eigenvalues.ndim)), keepdim=True)
-    null = eigenvalues <= torch.where(lam == 0, NULL_EIGENVALUE * peak, -1)
-    return (eigenvalues + lam).masked_fill(null, torch.inf).reciprocal()
+def shifted(eigenvalues: Tensor, lam: Tensor) -> Tensor:
+    """eigenvalues + lam, and infinity in the null space if lam is 0. Both have a batch axis."""
+    weight = _weight(lam, eigenvalues)
+    if is_constant(lam.detach()) and all(lam.tolist()):
+        return eigenvalues + weight
+    null = (weight == 0) & (eigenvalues <= NULL_EIGENVALUE * _peak(eigenvalues))
+    return (eigenvalues + weight).masked_fill(null, torch.inf)
+
+
+# The next two are 1 / (eigenvalues + lam) for a result that Aᴴ is then applied to. That cancels
+# its null space only to within rounding, which a small lam would magnify, so the gain there is 0.
+def gram_gains(eigenvalues: Tensor, lam: Tensor, dtype: torch.dtype) -> Tensor:
+    """For eigenvalues taken from a constant Gram matrix in double precision, and data of `dtype`."""
+    peak, total = _peak(eigenvalues), eigenvalues + _weight(lam, eigenvalues)
+    null = (total <= NULL_EIGENVALUE * peak) | (eigenvalues <= torch.finfo(dtype).eps ** 2 * peak)
+    return total.masked_fill(null, torch.inf).reciprocal()
+
+
+def spectral_gains(powers: Tensor, lam: Tensor) -> Tensor:
+    """For the powers of a spectrum that was computed in double precision.
+
+    They are exact enough to stay unless lam is tiny too, and the kernel's derivative needs them.
+    """
+    peak, total = _peak(powers), shifted(powers, lam)
+    if is_constant(peak) and min(lam.tolist(), default=0) > NULL_EIGENVALUE * float(peak.sum()):
+        return total.reciprocal()
+    floor = NULL_EIGENVALUE * peak
+    noise = _FFT_NOISE * peak if powers.dtype == torch.float64 else floor
+    return total.masked_fill((total <= floor) & (powers <= noise), torch.inf).reciprocal()
+
+
+def _weight(lam: Tensor, eigenvalues: Tensor) -> Tensor:
+    """`lam` shaped to broadcast. Items that agree share one value, and so one set of gains."""
+    if is_constant(lam) and len(set(lam.tolist())) == 1:
+        lam = lam[:1]
+    return over_items(lam.to(eigenvalues.dtype), eigenvalues)
+
+
+def _peak(eigenvalues: Tensor) -> Tensor:
+    return eigenvalues.detach().amax(tuple(range(1, eigenvalues.ndim)), keepdim=True)
 
 
 def decompose(gram: Tensor) -> tuple[Tensor, Tensor]:

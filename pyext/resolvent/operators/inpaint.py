@@ -6,7 +6,7 @@ from torch import Tensor
 from resolvent._checks import check_data, real_dtype, working_dtype
 from resolvent._encoding import check_sampling
 from resolvent.operators.base import LinearOperator
-from resolvent.operators.gram import shifted_inverse
+from resolvent.operators.gram import shifted
 from resolvent.operators.memo import is_constant
 
 
@@ -46,11 +46,11 @@ class Inpaint(LinearOperator):
 
     def closed_solve(self, b: Tensor, lam: Tensor) -> Tensor:
         b, mask = self._checked("b", b)
-        return b * shifted_inverse(mask.square(), lam)
+        return b * shifted(mask.square(), lam).reciprocal()
 
     def closed_pseudo_inverse(self, y: Tensor, lam: Tensor) -> Tensor:
         y, mask = self._checked("y", y)
-        return _select(y, mask * shifted_inverse(mask.square(), lam))
+        return _select(y, mask / shifted(mask.square(), lam))
 
     def _masks(self) -> Tensor:
         return self.mask[(None,) * (4 - self.mask.ndim)]

@@ -1,12 +1,13 @@
 """Blur kernels. Each sums to 1, and has its centre of mass in its middle."""
 
 import math
-from numbers import Integral
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
 
 from resolvent._checks import working_dtype
+from resolvent.operators.arithmetic import matmul
 from resolvent.operators.memo import is_constant
 
 
@@ -73,20 +74,27 @@ def shake_kernel(size: int, seed: int | None = None) -> Tensor:
 def _splat(rows: Tensor, columns: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
     """Shares each point, (..., points, 1), among the four pixels round it."""
     vertical, horizontal = ((1 - (p - offsets).abs()).clamp(min=0) for p in (rows, columns))
-    kernel = ((weights * vertical)[..., None] * horizontal[..., None, :]).sum(-3)
+    kernel = matmul((weights * vertical).mT, horizontal)
     return kernel / kernel.sum((-2, -1), keepdim=True)
 
 
 def _parameters(**values: float | Tensor) -> list[Tensor]:
     """As tensors of one type, shaped to broadcast against a kernel."""
+    for name, value in values.items():
+        if value.is_complex() if isinstance(value, Tensor) else not isinstance(value, Real):
+            kind = value.dtype if isinstance(value, Tensor) else type(value).__name__
+            raise TypeError(f"{name}: expected a real number or tensor, got {kind}")
     tensors = [value for value in values.values() if isinstance(value, Tensor)]
     device = tensors[0].device if tensors else None
     dtype = working_dtype(*tensors)
+    batch = max((value.numel() for value in tensors), default=1)
     shaped = []
     for name, value in values.items():
         tensor = torch.as_tensor(value, dtype=dtype, device=device)
-        if tensor.ndim > 1:
-            raise ValueError(f"{name}: expected a number or shape (B,), got {tuple(tensor.shape)}")
+        if tensor.ndim > 1 or tensor.numel() not in (1, batch):
+            raise ValueError(
+                f"{name}: expected a number or shape ({batch},), got {tuple(tensor.shape)}"
+            )
         if is_constant(tensor.detach()) and not tensor.isfinite().all():
             raise ValueError(f"{name}: expected finite values, got {tensor.tolist()}")
         shaped.append(tensor.reshape(-1, 1, 1, 1) if tensor.ndim else tensor)

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils._python_dispatch import _disable_current_modes
 
 from resolvent._checks import values_are_readable
 from resolvent.ops._registry import in_forward_mode
@@ -22,15 +23,32 @@ def is_constant(tensor: Tensor) -> bool:
     )
 
 
-def remember(tables: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:
-    """tables[key], computed on first use as plain tensors that any later call can use."""
-    if key not in tables:
-        if torch.compiler.is_compiling():
-            tables[key] = compute()
+class Tabulated:
+    """Has tables that are computed on first use, and that a copy or a pickle leaves behind."""
+
+    def __init__(self) -> None:
+        self.tables: dict[Hashable, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"tables": {}}
+
+    def remember(self, key: Hashable, compute: Callable[[], T]) -> T:
+        if key in self.tables:
+            return self.tables[key]
+        if torch.compiler.is_dynamo_compiling():
+            # A compiled graph cannot leave inference mode, whose tensors no backward pass accepts.
+            key = key, "compiled", torch.is_grad_enabled()
+            if key not in self.tables:
+                self.tables[key] = compute()
         else:
-            with torch.inference_mode(False), torch.no_grad(), torch._C._DisableFuncTorch():
-                tables[key] = compute()
-    return tables[key]
+            # As plain tensors, whatever is tracing or transforming this call.
+            with (
+                _disable_current_modes(),
+                torch._C.DisableTorchFunction(),
+                torch._C._DisableFuncTorch(),
+            ):
+                self.tables[key] = _for_any_later_call(compute)
+        return self.tables[key]
 
 
 class Memo:
@@ -50,4 +68,11 @@ class Memo:
         if seen is None or seen.dtype != source.dtype or not torch.equal(seen, source):
             tables = {}
             self.state = source.detach().clone(), tables
-        return remember(tables, key, compute)
+        if key not in tables:
+            tables[key] = _for_any_later_call(compute)
+        return tables[key]
+
+
+def _for_any_later_call(compute: Callable[[], T]) -> T:
+    with torch.inference_mode(False), torch.no_grad():
+        return compute()

@@ -1,8 +1,6 @@
 """Filters that act on rows and columns apart: A x = R x Cᵀ, with R and C banded."""
 
-from collections.abc import Hashable
 from itertools import groupby
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,20 +8,21 @@ from torch import Tensor
 from resolvent._checks import real_dtype
 from resolvent.operators.arithmetic import matmul
 from resolvent.operators.boundary import source_pixel
-from resolvent.operators.gram import LARGEST_DECOMPOSITION, decompose, shifted_inverse
+from resolvent.operators.gram import LARGEST_DECOMPOSITION, decompose, gram_gains
 from resolvent.operators.lanczos import largest_eigenvalue
-from resolvent.operators.memo import remember
-from resolvent.operators.spectral import apply_spectrum
+from resolvent.operators.memo import Memo, Tabulated
+from resolvent.operators.spectral import apply_spectrum, stored_part
 
 # Wider blocks multiply more zeros, and narrower ones take more calls.
 _BLOCK_COLUMNS = 96
 _LARGEST_UNCUT = 256
 
 
-class Banded:
+class Banded(Tabulated):
     """A real sparse matrix, as dense blocks of rows. Each spans only the columns that it uses."""
 
     def __init__(self, rows: Tensor, columns: Tensor, values: Tensor, shape: tuple[int, int]):
+        super().__init__()
         height, width = shape
         first = rows.new_full((height,), width - 1).scatter_reduce(0, rows, columns, "amin")
         last = first.scatter_reduce(0, rows, columns, "amax")
@@ -33,7 +32,6 @@ class Banded:
         step = height if uncut else max(1, _BLOCK_COLUMNS * min(height, width) // width)
         self.starts: list[int] = []
         self.blocks: list[Tensor] = []
-        self.tables: dict[Hashable, Any] = {}
         for _, group in groupby(range(height), wraps.__getitem__):
             members = list(group)
             for top in members[::step]:
@@ -48,7 +46,7 @@ class Banded:
     def apply(self, x: Tensor, axis: int) -> Tensor:
         """Multiplies each column of an image (axis -2) or each row (axis -1)."""
         form = x.device, real_dtype(x.dtype)
-        blocks = remember(self.tables, form, lambda: [block.to(*form) for block in self.blocks])
+        blocks = self.remember(form, lambda: [block.to(*form) for block in self.blocks])
         parts = []
         for start, block in zip(self.starts, blocks, strict=True):
             window = x if block.shape[1] == x.shape[axis] else x.narrow(axis, start, block.shape[1])
@@ -76,13 +74,14 @@ class AxisFilter:
         return torch.eye(count, self.outputs, dtype=torch.float64, device="cpu")
 
 
-class Separable:
+class Separable(Tabulated):
     """`periodic` says that both Gram matrices are circulant."""
 
     def __init__(self, vertical: AxisFilter, horizontal: AxisFilter, periodic: bool) -> None:
+        super().__init__()
         self.vertical, self.horizontal, self.periodic = vertical, horizontal, periodic
         self.output_size = vertical.outputs, horizontal.outputs
-        self.tables: dict[Hashable, Any] = {}
+        self._gains = Memo()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.horizontal.matrix.apply(self.vertical.matrix.apply(x, -2), -1)
@@ -102,14 +101,16 @@ class Separable:
     def solve_gram(self, y: Tensor, lam: Tensor) -> Tensor:
         """The eigenvectors of AAᴴ are outer products of those of RRᵀ and CCᵀ."""
         form = y.device, real_dtype(y.dtype)
-        eigenvalues, *bases = remember(
-            self.tables, form, lambda: [table.to(*form) for table in self._eigensystem()]
+        eigenvalues, *bases = self.remember(
+            form, lambda: [table.to(*form) for table in self._eigensystem()]
         )
         if self.periodic:
-            kept = eigenvalues if y.is_complex() else eigenvalues[..., : y.shape[3] // 2 + 1]
-            return apply_spectrum(y, shifted_inverse(kept, lam), self.output_size, self.output_size)
+            eigenvalues = stored_part(eigenvalues, y)
+        gains = self._gains.get(lam, y.dtype, lambda: gram_gains(eigenvalues, lam, y.dtype))
+        if self.periodic:
+            return apply_spectrum(y, gains, self.output_size, self.output_size)
         left, right = bases
-        coefficients = matmul(left.T, matmul(y, right)) * shifted_inverse(eigenvalues, lam)
+        coefficients = matmul(left.T, matmul(y, right)) * gains
         return matmul(left, matmul(coefficients, right.T))
 
     def _axes(self) -> tuple[AxisFilter, AxisFilter]:
@@ -125,7 +126,7 @@ class Separable:
             (a, *left), (b, *right) = of_axis(self.vertical), of_axis(self.horizontal)
             return [torch.outer(a, b)[None, None], *left, *right]
 
-        return remember(self.tables, "eigensystem", compute)
+        return self.remember("eigensystem", compute)
 
 
 def factors(kernel: Tensor) -> tuple[Tensor, Tensor] | None:

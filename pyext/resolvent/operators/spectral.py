@@ -11,6 +11,11 @@ def spectrum_of(x: Tensor) -> Tensor:
     return transform(torch.fft.fft2 if x.is_complex() else torch.fft.rfft2, x)
 
 
+def stored_part(spectrum: Tensor, like: Tensor) -> Tensor:
+    """What `spectrum_of` would keep of a whole spectrum, for an image of this kind."""
+    return spectrum if like.is_complex() else spectrum[..., : spectrum.shape[3] // 2 + 1]
+
+
 def power(spectrum: Tensor) -> Tensor:
     """The squared magnitude, which unlike abs() is smooth at zero."""
     return spectrum.real.square() + spectrum.imag.square()

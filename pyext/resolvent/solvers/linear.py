@@ -60,9 +60,7 @@ def data_consistency(
     y, z = _at_precision(y, dtype), _at_precision(z, dtype)
     with full_precision(y):
         if A.has_closed_form():
-            prediction = A(z)
-            check_like("y", y, prediction)
-            return z + A.closed_pseudo_inverse(y - prediction, per_item("lam", lam, z, dtype))
+            return A.closed_data_consistency(y, z, per_item("lam", lam, z, dtype))
         b = A.adjoint(y)
         check_like("z", z, b)
         lam = per_item("lam", lam, b, b.dtype)
@@ -90,7 +88,8 @@ def _check_operator(A: object) -> None:
 
 def _at_precision(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """A real tensor stays real, as the operator may take nothing else."""
-    return tensor.to(dtype if tensor.is_complex() else real_dtype(dtype))
+    dtype = dtype if tensor.is_complex() else real_dtype(dtype)
+    return tensor if tensor.dtype == dtype else tensor.to(dtype)
 
 
 @torch.no_grad()
