@@ -147,7 +147,9 @@ def test_compile(case, device):
     torch.compiler.reset()
     inputs = device(single(case.inputs()))
     run = positional(case.run, inputs)
-    compiled = torch.compile(run, fullgraph=case.traceable, backend="aot_eager")
+    # Tracing the backward pass is slow, and runs code of ours only where a kernel has a rule.
+    backend = "aot_eager" if case.own_kernel else "eager"
+    compiled = torch.compile(run, fullgraph=case.traceable, backend=backend)
     outcomes = []
     for function in (run, compiled):
         values = leaves(inputs)

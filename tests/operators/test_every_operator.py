@@ -29,7 +29,7 @@ def matrices(function, like):
 
 @functools.cache
 def matrix_of(name):
-    """Under vmap, a kernel is not constant: so this also compares the FFT with separable filters."""
+    """Under vmap no kernel is constant, so separable filters are compared with the FFT."""
     (entry,) = (entry for entry in ENTRIES if entry.name == name)
     return matrices(entry.operator(), Draw().real(*entry.shape))
 

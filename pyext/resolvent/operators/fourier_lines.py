@@ -127,7 +127,11 @@ def _ridge_solve(gram: Tensor, lam: Tensor, right: Tensor) -> Tensor:
     # is added as a constant so that lam keeps its derivative.
     ridge = over_items(lam + (NULL_EIGENVALUE - lam.detach()).clamp(min=0), gram)
     matrix = gram + ridge * torch.eye(gram.shape[2], dtype=gram.dtype, device=gram.device)
-    return torch.linalg.solve_ex(matrix, right.expand(len(matrix), -1, -1)).result
+    # An explicit inverse loses every digit at the floor, and linalg.solve has wrong derivatives
+    # of its tangents.
+    factor = torch.linalg.cholesky_ex(matrix).L
+    half = torch.linalg.solve_triangular(factor, right, upper=False)
+    return torch.linalg.solve_triangular(factor.mH, half, upper=True)
 
 
 def _along_rows(data: Tensor, matrices: Tensor) -> Tensor:

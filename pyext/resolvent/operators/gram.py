@@ -50,7 +50,7 @@ def shifted(eigenvalues: Tensor, lam: Tensor) -> Tensor:
 # The next two are 1 / (eigenvalues + lam) for a result that Aᴴ is then applied to. That cancels
 # its null space only to within rounding, which a small lam would magnify, so the gain there is 0.
 def gram_gains(eigenvalues: Tensor, lam: Tensor, dtype: torch.dtype) -> Tensor:
-    """For eigenvalues taken from a constant Gram matrix in double precision, and data of `dtype`."""
+    """For a constant Gram matrix, decomposed in double precision, and data of `dtype`."""
     peak, total = _peak(eigenvalues), eigenvalues + _weight(lam, eigenvalues)
     null = (total <= NULL_EIGENVALUE * peak) | (eigenvalues <= torch.finfo(dtype).eps ** 2 * peak)
     return total.masked_fill(null, torch.inf).reciprocal()
