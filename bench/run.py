@@ -7,10 +7,12 @@ from pathlib import Path
 import torch
 
 import cut_scores
+import fixed_point
 import mri
 import operators
 import patches
 import radon
+import tv
 from harness import measure
 from resolvent.cli.info import installation
 
@@ -20,6 +22,8 @@ SUITES = {
     "patches": patches.comparisons,
     "radon": radon.comparisons,
     "operators": operators.comparisons,
+    "fixed_point": fixed_point.comparisons,
+    "tv": tv.comparisons,
 }
 
 

@@ -6,6 +6,7 @@ from types import ModuleType
 from resolvent import ct, metrics, mri, ops, reference
 from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
+from resolvent.methods import reconstruct, tv_reconstruct
 from resolvent.noise import estimate_noise
 from resolvent.operators import (
     MRI,
@@ -22,13 +23,15 @@ from resolvent.operators import (
     shake_kernel,
 )
 from resolvent.priors import Patchwise
-from resolvent.solvers import data_consistency, solve
+from resolvent.solvers import Anderson, Broyden, Picard, data_consistency, fixed_point, solve
 
 __version__ = "0.1.0"
 
 __all__ = [
     "MRI",
+    "Anderson",
     "Blur",
+    "Broyden",
     "ConvergenceWarning",
     "CutScores",
     "Dense",
@@ -38,19 +41,23 @@ __all__ = [
     "Inpaint",
     "LinearOperator",
     "Patchwise",
+    "Picard",
     "Radon",
     "Solution",
     "ct",
     "data_consistency",
     "estimate_noise",
+    "fixed_point",
     "gaussian_kernel",
     "metrics",
     "motion_kernel",
     "mri",
     "ops",
+    "reconstruct",
     "reference",
     "shake_kernel",
     "solve",
+    "tv_reconstruct",
 ]
 
 
