@@ -1,10 +1,10 @@
-"""Data consistency in closed form, at extreme lam and for operators that lose directions."""
+"""Closed forms at extreme lam and for operators that lose directions."""
 
 import pytest
 import torch
 
 import resolvent as rv
-from support import Draw, assert_near, dense, single
+from support import Draw, assert_near, dense, dense_solve, single
 
 SIZE = (6, 12)
 ROWS = single(Draw().real(9, 72)) / 9
@@ -42,6 +42,24 @@ def test_the_result_and_its_slope_are_accurate_at_any_lam(name, precision):
             result = rv.data_consistency(A, precision(y), precision(z), lam)
             slopes = (torch.autograd.grad(x.real, lam, weights)[0] for x in (result, expected))
             assert_near(*slopes, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "A",
+    [
+        rv.Dense(Draw().real(100, 72) / 10, (1, *SIZE)),
+        rv.Blur(rv.gaussian_kernel(0.5), SIZE, "symmetric"),
+        rv.FourierLines(torch.arange(12) + 0.3, SIZE),
+    ],
+    ids=lambda A: type(A).__name__,
+)
+@pytest.mark.parametrize("value", [0, 1e-30, 1e-13, 1e-10, 1e-4])
+def test_a_solve_that_needs_no_lam_is_accurate_as_it_vanishes(A, value):
+    b = A.normal(Draw(1).real(1, 1, *SIZE))
+    lam = torch.tensor(value, dtype=torch.float64, requires_grad=True)
+    result, expected = rv.solve(A, b, lam).value, dense_solve(A, b, lam)
+    assert_near(result, expected, 1e-9)
+    assert_near(*(torch.autograd.grad(x.real.sum(), lam)[0] for x in (result, expected)), 1e-3)
 
 
 def test_double_precision_can_undo_a_heavy_blur():

@@ -10,7 +10,10 @@ from resolvent.operators.memo import is_constant
 
 # Eigenvalues of AAᴴ + lam I under this share of the largest are taken for rounding errors.
 NULL_EIGENVALUE = 1e-12
+# The same for the powers of a spectrum, in double precision.
 _FFT_NOISE = 1e-28
+# A difference this small beside its terms has lost half its digits.
+_CANCELLED = 1e-8
 
 # The longest side of a matrix that is decomposed. Beyond it, iterating is the cheaper way.
 LARGEST_DECOMPOSITION = 2048
@@ -31,10 +34,13 @@ class GramOperator(LinearOperator):
         dtype = working_dtype(b, self.example_input())
         b, lam = in_double(b), in_double(lam)
         u = self.solve_gram(self(b), lam)
-        weight = over_items(lam, b)
-        x = (b - self.adjoint(u)) / torch.where(weight == 0, 1, weight)
-        if not (is_constant(lam) and lam.all()):
-            x = torch.where(weight == 0, self.adjoint(self.solve_gram(u, lam)), x)
+        remainder = b - self.adjoint(u)
+        # With nothing left but rounding, b lies in the range of Aᴴ, where no subtraction is needed.
+        in_range = (lam == 0) | (_peak(remainder.abs()) < _CANCELLED * _peak(b.abs())).flatten()
+        x = remainder / over_items(torch.where(in_range, 1, lam), b)
+        if not is_constant(in_range) or in_range.any():
+            least = self.adjoint(self.solve_gram(u, torch.zeros_like(lam)))
+            x = torch.where(over_items(in_range, b), least, x)
         return x.to(dtype)
 
 
@@ -76,8 +82,8 @@ def _weight(lam: Tensor, eigenvalues: Tensor) -> Tensor:
     return over_items(lam.to(eigenvalues.dtype), eigenvalues)
 
 
-def _peak(eigenvalues: Tensor) -> Tensor:
-    return eigenvalues.detach().amax(tuple(range(1, eigenvalues.ndim)), keepdim=True)
+def _peak(values: Tensor) -> Tensor:
+    return values.detach().amax(tuple(range(1, values.ndim)), keepdim=True)
 
 
 def decompose(gram: Tensor) -> tuple[Tensor, Tensor]:
