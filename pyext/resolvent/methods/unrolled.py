@@ -1,7 +1,7 @@
 """A fixed number of steps, differentiated through."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, repeat
 from typing import Any
 
@@ -74,5 +74,5 @@ class Unrolled(Configured):
 def _recomputed(step: Step, state: Any, problem: Problem) -> Any:
     # Both runs must record the same ops, so what the problem works out only once comes first.
     step.weight(problem)
-    runs = chain([step], repeat(_replay(step)))
+    runs: Iterator[Callable[..., Any]] = chain([step], repeat(_replay(step)))
     return checkpoint(lambda state: next(runs)(state, problem), state, use_reentrant=False)

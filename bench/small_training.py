@@ -1,0 +1,122 @@
+"""Two claims about training, at a scale that takes minutes on one core.
+
+one-image: trained on a single image, a patchwise Neumann network beats a whole-image one.
+run-longer: an equilibrium model keeps its quality when it runs four times longer than in training.
+
+Both deblur. They train on train400 and test on Set12, in the folder that RESOLVENT_DATA names.
+"""
+
+import argparse
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import resolvent as rv
+
+NOISE_STD = 0.02
+
+
+class Denoiser(nn.Module):
+    """gain x + convolutions that start near zero."""
+
+    def __init__(self, width: int, depth: int, gain: float = 1.0) -> None:
+        super().__init__()
+        sizes = [1, *[width] * (depth - 1), 1]
+        layers = [nn.Conv2d(sizes[i], sizes[i + 1], 3, padding=1) for i in range(depth)]
+        with torch.no_grad():
+            layers[-1].weight *= 0.1
+            layers[-1].bias.zero_()
+        hidden = [part for layer in layers[:-1] for part in (layer, nn.ReLU(inplace=True))]
+        self.layers = nn.Sequential(*hidden, layers[-1]).to(memory_format=torch.channels_last)
+        self.gain = gain
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.gain * x + self.layers(x)
+
+
+def crops(folder: str, side: int, count: int) -> Tensor:
+    """The middle of each of the first images."""
+    paths = sorted((Path(os.environ["RESOLVENT_DATA"]) / folder).glob("*.png"))[:count]
+    images = [rv.io.read_image(path) for path in paths]
+    corners = [[(n - side) // 2 for n in image.shape[1:]] for image in images]
+    pairs = zip(images, corners, strict=True)
+    return torch.stack([image[:, i : i + side, j : j + side] for image, (i, j) in pairs])
+
+
+def measure(x: Tensor) -> tuple[Tensor, rv.LinearOperator]:
+    A = rv.Blur(rv.gaussian_kernel(1.2), x.shape[2:])
+    return A(x) + NOISE_STD * torch.randn_like(x), A
+
+
+def train(model: nn.Module, batch: Callable[[], tuple], steps: int, lr: float) -> None:
+    optimizer = torch.optim.Adam(model.parameters(), lr)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for _ in range(steps):
+        x, y, A = batch()
+        optimizer.zero_grad()
+        (model(y, A) - x).square().mean().log().backward()
+        nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+
+
+@torch.no_grad()
+def score(model: Callable[..., Tensor], x: Tensor) -> float:
+    torch.manual_seed(1)
+    return rv.metrics.psnr(model(*measure(x)).clamp(0, 1), x).mean().item()
+
+
+def one_image(test: Tensor, options: argparse.Namespace) -> None:
+    priors = {
+        "whole image": rv.NoiseEstimate,
+        "patchwise": lambda net: rv.NoiseEstimate(rv.Patchwise(net)),
+    }
+    for index, image in enumerate(crops("train400", 48, options.images)):
+        for name, prior in priors.items():
+            torch.manual_seed(options.seed)
+            model = rv.NeumannNetwork(prior(Denoiser(options.width, options.depth)), 4)
+            train(model, lambda x=image[None]: (x, *measure(x)), options.steps, 2e-3)
+            print(f"image {index}, {name:<12}{score(model, test):6.2f} dB", flush=True)
+
+
+def run_longer(test: Tensor, options: argparse.Namespace) -> None:
+    images, n = crops("train400", 32, 400), options.iterations
+
+    def batch() -> tuple:
+        x = images[torch.randint(len(images), (4,))]
+        return x, *measure(x)
+
+    loops = {
+        "unrolled": (lambda step: rv.Unrolled(step, n), "n"),
+        "equilibrium": (lambda step: rv.Equilibrium(step, tol=0, max_iter=n), "max_iter"),
+    }
+    for name, (loop, length) in loops.items():
+        torch.manual_seed(options.seed)
+        model = loop(rv.SplittingStep(Denoiser(options.width, options.depth, gain=0.9), lam=0.1))
+        train(model, batch, options.steps, 2e-3)
+        for iterations in (n, 4 * n):
+            setattr(model, length, iterations)
+            print(f"{name:<12}{iterations:4} iterations{score(model, test):7.2f} dB", flush=True)
+
+
+def main() -> None:
+    claims = {"one-image": one_image, "run-longer": run_longer}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("claim", choices=claims)
+    parser.add_argument("--steps", type=int, default=600, help="of the optimiser")
+    parser.add_argument("--width", type=int, default=24, help="channels of the network")
+    parser.add_argument("--depth", type=int, default=4, help="its layers")
+    parser.add_argument("--images", type=int, default=3, help="one-image: runs, an image each")
+    parser.add_argument("--iterations", type=int, default=15, help="run-longer: in training")
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    test = crops("set12", 128, 12)
+    print(f"the blurred images: {score(lambda y, A: y, test):.2f} dB", flush=True)
+    claims[options.claim](test, options)
+
+
+if __name__ == "__main__":
+    main()
