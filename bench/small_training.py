@@ -20,12 +20,12 @@ NOISE_STD = 0.02
 
 
 class Denoiser(nn.Module):
-    """gain x + convolutions that start near zero."""
+    """gain x + four convolutions that start near zero."""
 
-    def __init__(self, width: int, depth: int, gain: float = 1.0) -> None:
+    def __init__(self, gain: float = 1.0) -> None:
         super().__init__()
-        sizes = [1, *[width] * (depth - 1), 1]
-        layers = [nn.Conv2d(sizes[i], sizes[i + 1], 3, padding=1) for i in range(depth)]
+        sizes = [1, 24, 24, 24, 1]
+        layers = [nn.Conv2d(sizes[i], sizes[i + 1], 3, padding=1) for i in range(4)]
         with torch.no_grad():
             layers[-1].weight *= 0.1
             layers[-1].bias.zero_()
@@ -74,10 +74,12 @@ def one_image(test: Tensor, options: argparse.Namespace) -> None:
         "whole image": rv.NoiseEstimate,
         "patchwise": lambda net: rv.NoiseEstimate(rv.Patchwise(net)),
     }
-    for index, image in enumerate(crops("train400", 48, options.images)):
+    print(f"no prior: {score(rv.NeumannNetwork(torch.zeros_like, 4), test):.2f} dB", flush=True)
+    for index, image in enumerate(crops("train400", options.side, options.images)):
         for name, prior in priors.items():
             torch.manual_seed(options.seed)
-            model = rv.NeumannNetwork(prior(Denoiser(options.width, options.depth)), 4)
+            net = rv.UNet(1, (8, 16, 32), (1, 1, 1)) if options.unet else Denoiser()
+            model = rv.NeumannNetwork(prior(net), 4)
             train(model, lambda x=image[None]: (x, *measure(x)), options.steps, 2e-3)
             print(f"image {index}, {name:<12}{score(model, test):6.2f} dB", flush=True)
 
@@ -95,7 +97,7 @@ def run_longer(test: Tensor, options: argparse.Namespace) -> None:
     }
     for name, (loop, length) in loops.items():
         torch.manual_seed(options.seed)
-        model = loop(rv.SplittingStep(Denoiser(options.width, options.depth, gain=0.9), lam=0.1))
+        model = loop(rv.SplittingStep(Denoiser(gain=0.9), lam=0.1))
         train(model, batch, options.steps, 2e-3)
         for iterations in (n, 4 * n):
             setattr(model, length, iterations)
@@ -107,9 +109,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("claim", choices=claims)
     parser.add_argument("--steps", type=int, default=600, help="of the optimiser")
-    parser.add_argument("--width", type=int, default=24, help="channels of the network")
-    parser.add_argument("--depth", type=int, default=4, help="its layers")
     parser.add_argument("--images", type=int, default=3, help="one-image: runs, an image each")
+    parser.add_argument("--side", type=int, default=48, help="one-image: of that image")
+    parser.add_argument("--unet", action="store_true", help="one-image: a net that sees farther")
     parser.add_argument("--iterations", type=int, default=15, help="run-longer: in training")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()

@@ -67,7 +67,10 @@ def rebuilt(value):
 
 CONFIGURED = METHODS | {
     "settings": lambda: rv.Equilibrium(
-        rv.ADMMStep(Tiny(), torch.tensor([0.1, 0.2]), 0, 3, trainable=False), rv.Broyden(2), 0, 4
+        rv.ADMMStep(Tiny(), nn.Parameter(torch.tensor([0.1, 0.2])), 0, 3, trainable=False),
+        rv.Broyden(2),
+        0,
+        4,
     )
 }
 

@@ -22,6 +22,7 @@ class Frozen(Configured):
         if isinstance(net, nn.Module):
             self.net = copy.deepcopy(net).requires_grad_(False).eval()
         self.noise_std = None if noise_std is None else check_positive("noise_std", noise_std)
+        self.eval()
 
     def train(self, mode: bool = True) -> Self:
         return super().train(False)

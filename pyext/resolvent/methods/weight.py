@@ -22,6 +22,8 @@ class Weight(nn.Module):
     is carried to the next. The gain has no units: one learning rate suits every operator.
     """
 
+    initial: float | Tensor | None
+
     def __init__(
         self, name: str, initial: Initial, default: Callable[[Tensor], Tensor], trainable: bool
     ) -> None:
@@ -35,7 +37,8 @@ class Weight(nn.Module):
         elif initial is not None:
             initial = check_positive(name, initial)  # type: ignore[arg-type]
         self.name, self.default = name, default
-        self.initial: float | Tensor | None = initial
+        # Even a parameter stays out of the state, whose keys must not depend on the argument.
+        vars(self)["initial"] = initial
         self.log_gain = nn.Parameter(torch.zeros(()), requires_grad=trainable)
 
     def forward(self, problem: Problem) -> Tensor:
