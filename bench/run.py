@@ -8,6 +8,7 @@ import torch
 
 import cut_scores
 import fixed_point
+import methods
 import mri
 import operators
 import patches
@@ -24,6 +25,7 @@ SUITES = {
     "operators": operators.comparisons,
     "fixed_point": fixed_point.comparisons,
     "tv": tv.comparisons,
+    "methods": methods.comparisons,
 }
 
 
