@@ -32,7 +32,7 @@ def minimise(
     assert A.maps is not None
     data = Measurement(y, A)
     if lam is None:
-        weight = default_weight(data, noise_std / data.unit)
+        weight = default_weight(noise_std / data.unit, data.gain, data.rough_image)
     else:
         weight = lam * A.adjoint(data.y).abs().max()
     x = data.rough_image
