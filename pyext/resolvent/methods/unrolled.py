@@ -12,7 +12,8 @@ from resolvent.methods.arguments import Configured, check_count
 from resolvent.methods.problem import Problem
 from resolvent.methods.steps import Step, check_step
 from resolvent.operators import LinearOperator
-from resolvent.priors.patchwise import _can_recompute, _replay
+from resolvent.priors._replay import replay
+from resolvent.priors.patchwise import _can_recompute
 
 
 class Unrolled(Configured):
@@ -59,7 +60,7 @@ class Unrolled(Configured):
         state = blocks[0].start(problem, x0)
         yield blocks[0].image(state)
         for step in blocks:
-            recompute = self.checkpoint and _can_recompute(y)
+            recompute = self.checkpoint and _can_recompute(step, y)
             state = _recomputed(step, state, problem) if recompute else step(state, problem)
             yield step.image(state)
 
@@ -74,5 +75,5 @@ class Unrolled(Configured):
 def _recomputed(step: Step, state: Any, problem: Problem) -> Any:
     # Both runs must record the same ops, so what the problem works out only once comes first.
     step.weight(problem)
-    runs: Iterator[Callable[..., Any]] = chain([step], repeat(_replay(step)))
+    runs: Iterator[Callable[..., Any]] = chain([step], repeat(replay(step)))
     return checkpoint(lambda state: next(runs)(state, problem), state, use_reentrant=False)
