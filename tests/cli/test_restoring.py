@@ -1,5 +1,6 @@
 """What the image commands share, through a command that only inverts."""
 
+import io
 import math
 import sys
 import warnings
@@ -10,9 +11,10 @@ import pytest
 import torch
 import typer
 from PIL import Image
+from rich.console import Console
 
 from image_files import COLOUR, GREY
-from resolvent.cli import app
+from resolvent.cli import app, terminal
 from resolvent.cli import image_options as options
 from resolvent.cli.figure import save_figure
 from resolvent.cli.restoring import Restored, restore_images
@@ -92,6 +94,18 @@ def test_a_folder(run):
     assert "left out in/more.png and 1 more" in run("invert", "in", "-o", "out/new")
     assert names("out/new") == ["a.png", "b.TIF", "c.png"]
     np.testing.assert_array_equal(Image.open("out/new/b.TIF"), 255 - GREY)
+
+
+def test_results_do_not_share_a_line_with_the_progress_bar(run, monkeypatch):
+    screen = io.StringIO()
+    for name in ("_results", "_messages"):
+        console = Console(file=screen, force_terminal=True, _environ={"TERM": "xterm"})
+        monkeypatch.setattr(terminal, name, console)
+    run("invert", "in", "-o", "out")
+    erase_line = "\x1b[2K"
+    shown = [line.rpartition(erase_line)[2] for line in screen.getvalue().split("\n")]
+    assert [line[:5] for line in shown if "Wrote" in line] == ["Wrote"] * 3
+    assert "Inverting" in screen.getvalue().rpartition("Wrote")[2]
 
 
 def test_several_files_in_another_format(run):

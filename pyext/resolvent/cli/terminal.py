@@ -11,6 +11,7 @@ from typing import ParamSpec
 import torch
 import typer
 from rich.console import Console
+from rich.live import Live
 from rich.progress import (
     BarColumn,
     MofNCompleteColumn,
@@ -27,6 +28,7 @@ USER_ERRORS = (ValueError, OSError, ImportError, MemoryError, torch.OutOfMemoryE
 
 _results = Console(soft_wrap=True)
 _messages = Console(soft_wrap=True, stderr=True)
+_shown_bars: list[Live] = []
 
 
 class Terminated(KeyboardInterrupt):
@@ -34,7 +36,12 @@ class Terminated(KeyboardInterrupt):
 
 
 def say(result: str) -> None:
+    # Rich moves a bar aside only for text on its own stream, and the two share one screen.
+    for bar in reversed(_shown_bars):
+        bar.stop()
     _results.print(one_line(result))
+    for bar in _shown_bars:
+        bar.start(refresh=True)
 
 
 def note(message: str, label: str = "note", style: str = "cyan") -> None:
@@ -53,7 +60,13 @@ def progress_bar(description: str, total: int, done: int = 0) -> Iterator[Callab
     hidden = not _messages.is_terminal
     with Progress(*columns, console=_messages, transient=True, disable=hidden) as progress:
         task = progress.add_task(description, total=total, completed=done)
-        yield functools.partial(progress.advance, task)
+        if not hidden:
+            _shown_bars.append(progress.live)
+        try:
+            yield functools.partial(progress.advance, task)
+        finally:
+            if not hidden:
+                _shown_bars.pop()
 
 
 def reporting_failures(command: Callable[Parameters, None]) -> Callable[Parameters, None]:
