@@ -99,6 +99,7 @@ def test_every_form_gives_the_same_mask(tmp_path):
         "ringing.jpg": white,
         "red.png": np.dstack([white, 0 * white, 0 * white]),
         "erased.png": np.dstack([COLOUR, white]),
+        "black brush.png": np.dstack([0 * white, white]),
         "opaque.png": np.dstack([white, np.full_like(white, 255)]),
     }
     for name, samples in pictures.items():
@@ -109,6 +110,13 @@ def test_every_form_gives_the_same_mask(tmp_path):
     save_mat73(tmp_path / "7.mat", mask=MASK * 1.0)
     for path in tmp_path.iterdir():
         np.testing.assert_array_equal(read_mask(path), MASK[None], path.name, strict=True)
+
+
+def test_a_transparent_rim_does_not_override_white_on_black(tmp_path):
+    samples = np.zeros((9, 9, 2), np.uint8)
+    samples[4, 2:7, 0] = samples[1:, :, 1] = 255
+    Image.fromarray(samples).save(tmp_path / "a.png")
+    assert np.array_equal(read_mask(tmp_path / "a.png")[0], samples[..., 0] > 0)
 
 
 @pytest.mark.parametrize("value", [np.nan, -1, 1j])

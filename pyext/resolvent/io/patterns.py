@@ -51,7 +51,8 @@ def read_mask(path: str | Path, key: str | None = None, axes: str | None = None)
     """Booleans (1, H, W), or (C, H, W) from an array with channels.
 
     They are true where an array is not 0, and where a picture is bright. If a picture is
-    partly transparent, they are true where it is opaque. `key` and `axes` are as for `read_image`.
+    partly transparent, they are true where it is opaque, unless it is mostly opaque black with
+    bright marks. `key` and `axes` are as for `read_image`.
     """
     picture = read_picture(path, key=key, axes=axes, option_prefix="--mask-")
     values = picture.pixels
@@ -59,8 +60,17 @@ def read_mask(path: str | Path, key: str | None = None, axes: str | None = None)
         raise ValueError(f"{path}: a mask must be real, finite and not negative")
     if picture.axes is not None:
         return values != 0
-    if picture.alpha is not None and picture.alpha.min() < picture.alpha.max():
-        values = picture.alpha
+    bright = _is_bright(values)
+    if picture.alpha is None or picture.alpha.min() == picture.alpha.max():
+        return bright
+    opaque = _is_bright(picture.alpha)
+    # A transparent rim or corner does not turn white on black into a mask of nearly everything.
+    black = opaque & (values == 0).all(0)
+    is_white_on_black = (bright & opaque).any() and 2 * black.count_nonzero() > black.numel()
+    return bright & opaque if is_white_on_black else opaque
+
+
+def _is_bright(values: Tensor) -> Tensor:
     # Half of the brightest: JPEG rings and brushes fade, and some masks hold only 0 and 1.
     return values.amax(0, keepdim=True) > values.max() / 2
 
