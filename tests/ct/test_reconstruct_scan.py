@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import resolvent as rv
-from resolvent.ct.tv import RampWeighted
+from resolvent.methods.sinograms import RampWeighted
 from support import assert_near, relative_error
 
 SIZE = (64, 64)

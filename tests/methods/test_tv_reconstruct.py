@@ -85,7 +85,7 @@ def test_items_are_independent_and_only_nan_is_flagged(A):
     with pytest.warns(rv.ConvergenceWarning, match="1 of 5"):
         batch = rv.tv_reconstruct(torch.cat([y, 0 * y, 1e15 * y, A(IMAGE**0), torch.nan * y]), A)
     assert batch.converged.tolist() == [True, True, True, True, False]
-    assert_near(batch.value[:1], rv.reconstruct(y, A), 1e-3)
+    assert_near(batch.value[:1], rv.tv_reconstruct(y, A).value, 1e-3)
     assert not batch.value[1].any()
     assert_near(batch.value[3:4], IMAGE**0, 1e-3)
     assert rv.reconstruct(y[:0], A).shape == (0, 1, SIDE, SIDE)
@@ -159,6 +159,21 @@ def test_texture_does_not_pass_for_noise(A):
     levels = None, 0, rv.estimate_noise(y, y != 0)
     guessed, told, naive = (relative_error(rv.reconstruct(y, A, n), PHOTOGRAPH) for n in levels)
     assert guessed - told < 0.5 * (naive - told)
+
+
+@pytest.mark.parametrize("kernel", [rv.gaussian_kernel(1.5), rv.shake_kernel(9, seed=1)])
+def test_rounding_in_a_smooth_image_is_not_amplified(kernel):
+    bands = (torch.linspace(100, 103, 48).round() / 255).expand(1, 1, 48, 48)
+    A = rv.Blur(kernel, [47 + n for n in kernel.shape], "valid")
+    x = rv.tv_reconstruct(bands, A, max_iter=60).value
+    assert 99.5 < 255 * x.min() < 255 * x.max() < 103.5
+
+
+def test_one_dot_on_a_flat_ground_converges():
+    x = torch.full((1, 1, 48, 48), 0.7)
+    x[..., 20, 20] += 1
+    A = rv.Blur(rv.gaussian_kernel(1.5), (48, 48), "valid")
+    assert rv.tv_reconstruct(A(x), A, max_iter=240).converged
 
 
 def test_one_stiff_pixel_that_power_iteration_misses_does_not_ring():

@@ -113,6 +113,12 @@ def test_a_blown_out_tile_converges(task):
     assert (task(y, noise_std=0.02).image - 1).abs().max() < 0.02
 
 
+def test_deblurring_an_almost_constant_image_with_no_noise_is_calm():
+    y = torch.ones(1, 1, 64, 64)
+    y[..., :3, :3] = 253 / 255
+    assert (photo.deblur(y, rv.gaussian_kernel(1.5)).image - y).abs().max() < 3 / 255
+
+
 @pytest.mark.parametrize("size", [(1, 1), (1, 7), (5, 2)])
 def test_tiny_images(size):
     y = SCENE[..., : size[0], : size[1]]

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from resolvent import ops
-from resolvent._checks import check_like, over_items, working_dtype
-from resolvent._total_variation import differences, divergence
+from resolvent._checks import check_like, over_items, per_item, working_dtype
+from resolvent._total_variation import differences, divergence, to_planes
 from resolvent.noise import estimate_noise
-from resolvent.operators import Downsample, Identity, Inpaint, LinearOperator
+from resolvent.operators import Blur, Downsample, Identity, Inpaint, LinearOperator
 from resolvent.solvers.linear import _item_norms
 
 _CONTRAST_ITERATIONS = 4
@@ -20,6 +20,10 @@ _SMOOTHING = 0.1
 _TEXTURE_GROWTH = 6
 # Of the finest power. In a busy picture texture grows faster, and would explain real noise away.
 _LEAST_NOISE_SHARE = 0.2
+# Of the largest departure from the mean. The contrast of a busy picture is well above this.
+_LEAST_RELIEF = 0.15
+# Of the largest value. Wider steps between values are a drawing's own, and not from rounding.
+_WIDEST_ROUNDING = 1 / 128
 
 
 def rms(x: Tensor) -> Tensor:
@@ -35,6 +39,27 @@ def ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
 def contrast(x: Tensor) -> Tensor:
     """The root mean square of each item about its channels' means, (B,)."""
     return rms(x - x.mean((2, 3), keepdim=True))
+
+
+def relief(x: Tensor) -> Tensor:
+    """`contrast`, except that a few details on a flat ground count however wide the ground is."""
+    detail = x - x.mean((2, 3), keepdim=True)
+    return torch.maximum(rms(detail), _LEAST_RELIEF * detail.abs().amax((1, 2, 3)))
+
+
+def rounding_noise(y: Tensor) -> Tensor:
+    """The error (B,) of images that were rounded to levels, such as those of an 8-bit file.
+
+    In a smooth image that error is not white and `estimate_noise` misses it, but undoing a blur
+    amplifies it all the same.
+    """
+    y = to_planes(y)
+    step = _WIDEST_ROUNDING * y.abs().amax((1, 2, 3))
+    for axis in (2, 3):
+        if y.shape[axis] > 1:
+            rises = y.diff(dim=axis).abs_()
+            step = torch.minimum(step, rises.masked_fill_(rises == 0, torch.inf).amin((1, 2, 3)))
+    return step / 12**0.5
 
 
 def noise_beneath_texture(y: Tensor, known: Tensor | None = None) -> Tensor:
@@ -114,7 +139,14 @@ class Measurement:
             vector = self.A.normal(vector * over_items(ratio(1, rms(vector)), vector))
         return rms(vector)
 
-    def noise_std(self) -> Tensor:
+    def noise_std(self, given: float | Tensor | None = None) -> Tensor:
+        """In the units of `self.y`: from the caller's, or else estimated."""
+        if given is not None:
+            return per_item("noise_std", given, self.y, working_dtype(self.y)) / self.unit
+        level = self._white_level()
+        return torch.maximum(level, rounding_noise(self.y)) if type(self.A) is Blur else level
+
+    def _white_level(self) -> Tensor:
         """The smaller of two estimates, since the signal can only add to either."""
         if type(self.A) is Identity:
             return estimate_noise(self.y)

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from resolvent import ops
 from resolvent._checks import check_data, over_items, per_item, working_dtype
-from resolvent._total_variation import DEFAULT_MAX_ITER, conclude, from_planes
+from resolvent._total_variation import DEFAULT_MAX_ITER, conclude, from_planes, to_planes
 from resolvent.convergence import Solution, check_stopping
-from resolvent.methods.measurement import Measurement, contrast, ratio
+from resolvent.methods.measurement import Measurement, contrast, ratio, relief
+from resolvent.methods.sinograms import plain_tv_weight, sinogram_noise
 from resolvent.methods.tv_loops import Iterate, loop_for
-from resolvent.operators import Identity, LinearOperator
+from resolvent.operators import Identity, LinearOperator, Radon
 from resolvent.ops._registry import in_forward_mode
 from resolvent.solvers.implicit import full_precision
 from resolvent.solvers.linear import _check_operator
@@ -56,11 +57,8 @@ def tv_reconstruct(
             iterations, with no warning.
         max_iter: The iteration at which it gives up, with a `ConvergenceWarning`.
     """
-    _check_operator(A)
-    check_data("y", y)
+    check_problem(y, A)
     check_stopping(tol, max_iter)
-    if y.ndim < 2:
-        raise ValueError(f"y: expected a batch axis and at least one more, got {tuple(y.shape)}")
     if max_iter == 0:
         raise ValueError("max_iter: expected at least 1, got 0")
     if weight is not None and noise_std is not None:
@@ -87,6 +85,13 @@ def tv_reconstruct(
     return solution._replace(value=value)
 
 
+def check_problem(y: Tensor, A: LinearOperator) -> None:
+    _check_operator(A)
+    check_data("y", y)
+    if y.ndim < 2:
+        raise ValueError(f"y: expected a batch axis and at least one more, got {tuple(y.shape)}")
+
+
 def default_weight(noise_std: Tensor, gain: Tensor, image: Tensor) -> Tensor:
     """The weight that just holds down the noise in Aᴴy, given a rough `image` of about unit size.
 
@@ -96,25 +101,29 @@ def default_weight(noise_std: Tensor, gain: Tensor, image: Tensor) -> Tensor:
     """
     signal = gain * contrast(image)
     # Even exact data need a weight, to settle what they leave open.
-    noise_std = torch.maximum(noise_std, _LEAST_NOISE * signal).clamp(min=_ROUNDING * gain)
+    least = gain * (_LEAST_NOISE * relief(image)).clamp(min=_ROUNDING)
+    noise_std = torch.maximum(noise_std, least)
     faintness = ratio(noise_std, torch.maximum(signal, noise_std)) ** _NOISE_POWER
-    channels = image.shape[1] ** _CHANNEL_POWER
-    return _STRENGTH * channels * faintness * gain * noise_std
+    return _STRENGTH * channel_factor(image) * faintness * gain * noise_std
+
+
+def channel_factor(image: Tensor) -> float:
+    """Channels share one penalty, so it must hold down the noise of them all."""
+    return float(image.shape[1] ** _CHANNEL_POWER)
 
 
 def _choose_weight(
     data: Measurement, weight: float | Tensor | None, noise_std: float | Tensor | None
 ) -> Tensor:
-    dtype = working_dtype(data.y)
     if weight is not None:
-        given = per_item("weight", weight, data.y, dtype)
+        given = per_item("weight", weight, data.y, working_dtype(data.y))
         if (not isinstance(weight, Tensor) or weight.is_cpu) and torch.as_tensor(weight == 0).any():
             raise ValueError("weight: expected positive values, got 0; rv.solve does least squares")
         return given / data.unit
-    if noise_std is None:
-        level = data.noise_std()
-    else:
-        level = per_item("noise_std", noise_std, data.y, dtype) / data.unit
+    level = data.noise_std(noise_std)
+    if type(data.A) is Radon:
+        level = sinogram_noise(to_planes(data.y), level)
+        return channel_factor(data.like) * plain_tv_weight(data.A, data.gain, level)
     return default_weight(level, data.gain, data.rough_image)
 
 

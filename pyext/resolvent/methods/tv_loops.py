@@ -16,7 +16,7 @@ from torch import Tensor
 from resolvent import ops
 from resolvent._checks import over_items
 from resolvent._total_variation import from_planes, to_planes
-from resolvent.methods.measurement import Measurement, contrast, ratio
+from resolvent.methods.measurement import Measurement, contrast, ratio, relief
 from resolvent.operators import Blur, LinearOperator
 from resolvent.operators.boundary import _fast_size
 from resolvent.solvers import data_consistency
@@ -67,7 +67,7 @@ def admm(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Itera
     """For an operator with a closed-form solve, whose conditioning then does not matter."""
     like = data.rough_image
     z, dual = to_planes(like), None
-    reach = _REACH * contrast(like).clamp(min=_LEAST_CONTRAST)
+    reach = _REACH * relief(like).clamp(min=_LEAST_CONTRAST)
     rho, multiplier = weight / reach, torch.zeros_like(z)
     for budget in _prox_budgets(*_ADMM_PROX):
         previous = z
@@ -105,7 +105,7 @@ def admm_with_unseen_border(
     blurred_guess[seen] = y
     z, dual = to_planes(guess[image]).clone(), None
 
-    reach = _BORDER_REACH * contrast(start).clamp(min=_LEAST_CONTRAST)
+    reach = _BORDER_REACH * relief(start).clamp(min=_LEAST_CONTRAST)
     rho = weight / reach
     pull = ratio(_PULL * rho.sqrt(), data.gain).clamp(min=_LEAST_PULL)
     trust = over_items(1 / (1 + pull), y).to(y.dtype)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from resolvent._checks import over_items, per_item
 from resolvent._total_variation import DEFAULT_TOL
-from resolvent.methods.measurement import contrast, noise_beneath_texture, rms
+from resolvent.methods.measurement import contrast, noise_beneath_texture, rms, rounding_noise
 from resolvent.methods.tv import default_weight, tv_reconstruct
 from resolvent.noise import estimate_noise
 from resolvent.operators import Blur, Downsample, Identity, LinearOperator
@@ -67,6 +67,8 @@ def noise_level(
     """Of a whole image that an operator of this kind made."""
     # Blur leaves little texture to mistake for noise, and denoising is asked for because of noise.
     level = (estimate_noise if kind in (Blur, Identity) else noise_beneath_texture)(image, known)
+    if kind is Blur:
+        level = torch.maximum(level, rounding_noise(image))
     if not jpeg_step or min(image.shape[2:]) < 2:
         return level
     # JPEG drops the finest noise and adds its own error at coarser scales, which halving reveals.
