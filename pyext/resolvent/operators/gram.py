@@ -8,8 +8,12 @@ from resolvent.operators.arithmetic import in_double
 from resolvent.operators.base import LinearOperator
 from resolvent.operators.memo import is_constant
 
-# Where lam is 0, eigenvalues under this share of the largest are taken for rounding errors.
+# Eigenvalues of AAᴴ + lam I under this share of the largest are taken for rounding errors.
 NULL_EIGENVALUE = 1e-12
+# The same for the powers of a spectrum, in double precision.
+_FFT_NOISE = 1e-28
+# A difference this small beside its terms has lost half its digits.
+_CANCELLED = 1e-8
 
 # The longest side of a matrix that is decomposed. Beyond it, iterating is the cheaper way.
 LARGEST_DECOMPOSITION = 2048
@@ -30,21 +34,56 @@ class GramOperator(LinearOperator):
         dtype = working_dtype(b, self.example_input())
         b, lam = in_double(b), in_double(lam)
         u = self.solve_gram(self(b), lam)
-        weight = over_items(lam, b)
-        x = (b - self.adjoint(u)) / torch.where(weight == 0, 1, weight)
-        if not (is_constant(lam) and lam.all()):
-            x = torch.where(weight == 0, self.adjoint(self.solve_gram(u, lam)), x)
+        remainder = b - self.adjoint(u)
+        # With nothing left but rounding, b lies in the range of Aᴴ, where no subtraction is needed.
+        in_range = (lam == 0) | (_peak(remainder.abs()) < _CANCELLED * _peak(b.abs())).flatten()
+        x = remainder / over_items(torch.where(in_range, 1, lam), b)
+        if not is_constant(in_range) or in_range.any():
+            least = self.adjoint(self.solve_gram(u, torch.zeros_like(lam)))
+            x = torch.where(over_items(in_range, b), least, x)
         return x.to(dtype)
 
 
-def shifted_inverse(eigenvalues: Tensor, lam: Tensor) -> Tensor:
-    """1 / (eigenvalues + lam), and 0 in the null space. Both start with a batch axis."""
-    if is_constant(lam) and len(values := set(lam.tolist())) == 1 and 0 not in values:
-        return (eigenvalues + values.pop()).reciprocal()
-    lam = over_items(lam.to(eigenvalues.dtype), eigenvalues)
-    peak = eigenvalues.detach().amax(tuple(range(1, eigenvalues.ndim)), keepdim=True)
-    null = eigenvalues <= torch.where(lam == 0, NULL_EIGENVALUE * peak, -1)
-    return (eigenvalues + lam).masked_fill(null, torch.inf).reciprocal()
+def shifted(eigenvalues: Tensor, lam: Tensor) -> Tensor:
+    """eigenvalues + lam, and infinity in the null space if lam is 0. Both have a batch axis."""
+    weight = _weight(lam, eigenvalues)
+    if is_constant(lam.detach()) and all(lam.tolist()):
+        return eigenvalues + weight
+    null = (weight == 0) & (eigenvalues <= NULL_EIGENVALUE * _peak(eigenvalues))
+    return (eigenvalues + weight).masked_fill(null, torch.inf)
+
+
+# The next two are 1 / (eigenvalues + lam) for a result that Aᴴ is then applied to. That cancels
+# its null space only to within rounding, which a small lam would magnify, so the gain there is 0.
+def gram_gains(eigenvalues: Tensor, lam: Tensor, dtype: torch.dtype) -> Tensor:
+    """For a constant Gram matrix, decomposed in double precision, and data of `dtype`."""
+    peak, total = _peak(eigenvalues), eigenvalues + _weight(lam, eigenvalues)
+    null = (total <= NULL_EIGENVALUE * peak) | (eigenvalues <= torch.finfo(dtype).eps ** 2 * peak)
+    return total.masked_fill(null, torch.inf).reciprocal()
+
+
+def spectral_gains(powers: Tensor, lam: Tensor) -> Tensor:
+    """For the powers of a spectrum that was computed in double precision.
+
+    They are exact enough to stay unless lam is tiny too, and the kernel's derivative needs them.
+    """
+    peak, total = _peak(powers), shifted(powers, lam)
+    if is_constant(peak) and min(lam.tolist(), default=0) > NULL_EIGENVALUE * float(peak.sum()):
+        return total.reciprocal()
+    floor = NULL_EIGENVALUE * peak
+    noise = _FFT_NOISE * peak if powers.dtype == torch.float64 else floor
+    return total.masked_fill((total <= floor) & (powers <= noise), torch.inf).reciprocal()
+
+
+def _weight(lam: Tensor, eigenvalues: Tensor) -> Tensor:
+    """`lam` shaped to broadcast. Items that agree share one value, and so one set of gains."""
+    if is_constant(lam) and len(set(lam.tolist())) == 1:
+        lam = lam[:1]
+    return over_items(lam.to(eigenvalues.dtype), eigenvalues)
+
+
+def _peak(values: Tensor) -> Tensor:
+    return values.detach().amax(tuple(range(1, values.ndim)), keepdim=True)
 
 
 def decompose(gram: Tensor) -> tuple[Tensor, Tensor]:
