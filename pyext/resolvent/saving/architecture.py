@@ -1,0 +1,106 @@
+"""A model's constructor calls as JSON, and back.
+
+A module is {"class": its public name, "config": its keyword arguments}. Modules are numbered as
+they are completed, and a later use of one is {"same": its number}. Anything that is not ours is
+{"foreign": its name}, and a dict among the arguments is {"dict": ...}.
+"""
+
+import functools
+import importlib
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+
+class ForeignModuleError(ValueError):
+    """The architecture names something that only its owner can build."""
+
+
+@functools.cache
+def own_classes() -> dict[str, type[nn.Module]]:
+    """The public modules that have `config`, by public names, which outlive the files' layout."""
+    package = importlib.import_module("resolvent")
+    public = {name: getattr(package, name) for name in package.__all__}
+    for prefix, subject in list(public.items()):
+        if isinstance(subject, ModuleType):
+            public |= {f"{prefix}.{name}": getattr(subject, name) for name in subject.__all__}
+    return {
+        name: value
+        for name, value in public.items()
+        if isinstance(value, type) and issubclass(value, nn.Module) and hasattr(value, "config")
+    }
+
+
+def describe(model: nn.Module) -> Any:
+    names = {kind: name for name, kind in reversed(own_classes().items())}
+    numbers: dict[int, int] = {}
+
+    def encode(value: Any) -> Any:
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list | tuple):
+            return [encode(item) for item in value]
+        if isinstance(value, dict):
+            return {"dict": {key: encode(item) for key, item in value.items()}}
+        if type(value) not in names:
+            return {"foreign": getattr(value, "__qualname__", type(value).__qualname__)}
+        if id(value) in numbers:
+            return {"same": numbers[id(value)]}
+        config = {key: encode(item) for key, item in value.config().items()}
+        numbers[id(value)] = len(numbers)
+        return {"class": names[type(value)], "config": config}
+
+    return encode(model)
+
+
+def build(architecture: Any) -> nn.Module:
+    modules: list[nn.Module] = []
+
+    def decode(value: Any) -> Any:
+        match value:
+            case list():
+                return [decode(item) for item in value]
+            case {"dict": dict(items)}:
+                return {key: decode(item) for key, item in items.items()}
+            case {"same": int(number)} if 0 <= number < len(modules):
+                return modules[number]
+            case {"foreign": name}:
+                raise ForeignModuleError(f"holds {name!s:.80}, which is not Resolvent's own")
+            case {"class": str(name), "config": dict(config)}:
+                if name not in own_classes():
+                    raise ValueError(f"this release has no model class {name!r:.80}")
+                arguments = {key: decode(item) for key, item in config.items()}
+                modules.append(own_classes()[name](**arguments))
+                return modules[-1]
+            case dict():
+                raise ValueError(f"expected a module, got {value!r:.80}")
+        return value
+
+    model = decode(architecture)
+    if not isinstance(model, nn.Module):
+        raise ValueError(f"expected a module, got {architecture!r:.80}")
+    return model
+
+
+def outline(architecture: Any, max_operations: int) -> nn.Module:
+    """The model with tensors that take no memory, unless building it takes too many operations."""
+    with torch.device("meta"), _Budget(max_operations):
+        return build(architecture)
+
+
+class _Budget(TorchFunctionMode):
+    def __init__(self, operations: int) -> None:
+        super().__init__()
+        self.left = operations
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        self.left -= 1
+        if self.left < 0:
+            raise ValueError("it has far more layers than the file has tensors")
+        return func(*args, **(kwargs or {}))
