@@ -119,7 +119,9 @@ def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
             )
         # Copies, as the library's tensors are views of a file that may be overwritten.
         state = {name: _widened(stored.get_tensor(name)).clone() for name in stored.offset_keys()}
-        state |= {name: torch.view_as_complex(state[name]) for name in json.loads(metadata["complex"])}
+        state |= {
+            name: torch.view_as_complex(state[name]) for name in json.loads(metadata["complex"])
+        }
         state |= {name: state[first] for name, first in json.loads(metadata["ties"]).items()}
     return metadata, state
 

@@ -32,6 +32,7 @@ class Updater:
         self.optimizer = kind(
             self.weights if groups is None else [dict(group) for group in groups],
             settings.peak_rate,
+            betas=(0.95 if kind is Soap else 0.9, 0.99),
             weight_decay=settings.weight_decay,
         )
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
