@@ -113,17 +113,17 @@ def module(name, **config):
         ({"architecture": "[" * 10**5}, "cannot build"),
         ({"architecture": module("save")}, "no model class"),
         ({"architecture": module("ResNet", width=2**14, blocks=1)}, "expects real"),
-        ({"architecture": module("DnCNN", depth=10**9)}, "depth: expected"),
+        ({"architecture": module("DnCNN", depth=10**9)}, "depth: expected at most"),
         (
             {
                 "architecture": module(
                     "Unrolled",
                     step=module("ProximalStep", net=module("ResNet")),
-                    n=10**9,
+                    n=10**7,
                     tied=False,
                 )
             },
-            "cannot build",
+            "far more layers",
         ),
         ({"ties": {"a": "b"}}, "missing"),
     ],

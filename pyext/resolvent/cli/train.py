@@ -3,7 +3,7 @@
 import math
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -203,7 +203,7 @@ def _joining_torchrun(device: str) -> Iterator[torch.device]:
 @contextmanager
 def _reporting(description: str, steps: int, folder: Path) -> Iterator[Any]:
     with ExitStack() as stack:
-        bars = []
+        bars: list[Callable[[], None]] = []
 
         def report(step: int, row: dict[str, float] | None) -> None:
             # Only the first report tells where a resumed run stands.

@@ -15,6 +15,8 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+_MAX_COUNT = 2**24
+
 
 class ForeignModuleError(ValueError):
     """The architecture names something that only its owner can build."""
@@ -73,6 +75,7 @@ def build(architecture: Any) -> nn.Module:
             case {"class": str(name), "config": dict(config)}:
                 if name not in own_classes():
                     raise ValueError(f"this release has no model class {name!r:.80}")
+                _check_counts(config)
                 arguments = {key: decode(item) for key, item in config.items()}
                 modules.append(own_classes()[name](**arguments))
                 return modules[-1]
@@ -90,6 +93,13 @@ def outline(architecture: Any, max_operations: int) -> nn.Module:
     """The model with tensors that take no memory, unless building it takes too many operations."""
     with torch.device("meta"), _Budget(max_operations):
         return build(architecture)
+
+
+def _check_counts(config: dict[str, Any]) -> None:
+    """A constructor may make a list as long as a count. Seeds and limits cost nothing."""
+    for key, value in config.items():
+        if isinstance(value, int) and value > _MAX_COUNT and key != "seed" and "max_" not in key:
+            raise ValueError(f"{key}: expected at most {_MAX_COUNT}, got {value}")
 
 
 class _Budget(TorchFunctionMode):
