@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from resolvent import ct, metrics, mri, ops, photo, reference
+from resolvent import ct, metrics, mri, ops, photo, reference, training
 from resolvent._cuts import CutScores
 from resolvent.convergence import ConvergenceWarning, Solution
 from resolvent.methods import (
@@ -43,7 +43,8 @@ from resolvent.operators import (
     motion_kernel,
     shake_kernel,
 )
-from resolvent.priors import Patchwise
+from resolvent.priors import Autoencoder, Complex, DnCNN, Patchwise, ResNet, UNet
+from resolvent.saving import load, save
 from resolvent.solvers import Anderson, Broyden, Picard, data_consistency, fixed_point, solve
 
 __version__ = "0.1.0"
@@ -54,12 +55,15 @@ __all__ = [
     "MRI",
     "ADMMStep",
     "Anderson",
+    "Autoencoder",
     "Blur",
     "Broyden",
+    "Complex",
     "ConvergenceWarning",
     "CutScores",
     "DeepImagePrior",
     "Dense",
+    "DnCNN",
     "Downsample",
     "Equilibrium",
     "FourierLines",
@@ -76,8 +80,10 @@ __all__ = [
     "Postprocessor",
     "ProximalStep",
     "Radon",
+    "ResNet",
     "Solution",
     "SplittingStep",
+    "UNet",
     "Unrolled",
     "check_contraction",
     "ct",
@@ -85,6 +91,7 @@ __all__ = [
     "estimate_noise",
     "fixed_point",
     "gaussian_kernel",
+    "load",
     "metrics",
     "motion_kernel",
     "mri",
@@ -95,8 +102,10 @@ __all__ = [
     "reconstruct",
     "reference",
     "regularization_by_denoising",
+    "save",
     "shake_kernel",
     "solve",
+    "training",
     "tv_reconstruct",
 ]
 

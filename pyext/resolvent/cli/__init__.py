@@ -11,6 +11,7 @@ from resolvent.cli.info import info
 from resolvent.cli.mri import mri
 from resolvent.cli.photo import deblur, denoise, inpaint, upscale
 from resolvent.cli.terminal import reporting_failures
+from resolvent.cli.train import train
 
 app = typer.Typer(
     help="Solve inverse problems in imaging.",
@@ -26,6 +27,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     inpaint,
     mri,
     ct,
+    train,
     demo,
     info,
     bench,

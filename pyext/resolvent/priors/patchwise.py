@@ -99,6 +99,10 @@ class Patchwise(nn.Module):
         check_blend(blend, ("uniform", "tapered"))
         self.net, self.center, self.blend, self.max_patches = net, center, blend, max_patches
 
+    def config(self) -> dict[str, Any]:
+        names = ("net", "size", "stride", "center", "blend", "max_patches")
+        return {name: getattr(self, name) for name in names}
+
     def extra_repr(self) -> str:
         names = ("size", "stride", "center", "blend", "max_patches")
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
