@@ -5,9 +5,9 @@ import scipy.io
 from numpy.testing import assert_array_equal
 from PIL import Image
 
+from resolvent._output import replacing
 from resolvent.io import open_scan, write_slices
 from resolvent.io.checkpoint import open_checkpoint
-from resolvent.io.output import replacing
 from scan_files import load_cfl, noise, on_bart_axes, save_cfl, save_npy
 
 IMAGES = noise(3, 4, 5)

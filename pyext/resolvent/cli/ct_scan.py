@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from resolvent import ct
+from resolvent._output import check_output
 from resolvent.cli.figure import save_figure
 from resolvent.cli.files import Job
 from resolvent.cli.terminal import note
@@ -20,7 +21,6 @@ from resolvent.ct.counts import fill_gaps, looks_like_counts, open_beam
 from resolvent.ct.sinogram import is_truncated_overall
 from resolvent.io.axes import UNUSED
 from resolvent.io.checkpoint import checkpoint_path
-from resolvent.io.output import check_output
 from resolvent.io.tomography import Projections, Tomography, open_tomography
 from resolvent.io.volumes import check_volume, write_volume
 

@@ -20,9 +20,9 @@ def demo(
 ) -> None:
     """Reconstruct a simulated scan from a quarter of its k-space, and time the solver."""
     from resolvent import metrics, ops
+    from resolvent._output import check_output
     from resolvent.benchmarks import solve_speedup
     from resolvent.cli.figure import check_figure, save_figure
-    from resolvent.io.output import check_output
     from resolvent.mri import equispaced_mask, phantom_scan, reconstruct_scan
 
     check_figure(output)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from resolvent._output import replacing
 from resolvent.cli.terminal import one_line
-from resolvent.io.output import replacing
 
 _PANEL_INCHES = 4
 _DPI = 128

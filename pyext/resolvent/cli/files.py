@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from resolvent._output import check_output
 from resolvent.cli.figure import check_figure
 from resolvent.cli.terminal import USER_ERRORS, describe, note, progress_bar, say
 from resolvent.io.checkpoint import Checkpoint, fingerprint, open_checkpoint
 from resolvent.io.images import IMAGE_SUFFIXES
-from resolvent.io.output import check_output
 from resolvent.io.stored import check_input
 
 _JOURNAL = ".resolvent.partial"
@@ -73,7 +73,7 @@ def process_files(
             _run(work, job, advance)
         return
 
-    sources = _list_sources(inputs, reads)
+    sources = list_sources(inputs, reads)
     jobs = [
         Job(source, _target_in(output, source, suffix), figure and _figure_in(figure, source))
         for source in sources
@@ -121,7 +121,7 @@ def _figure_in(folder: Path, source: Path) -> Path:
     return folder / f"{source.name}.png"
 
 
-def _list_sources(inputs: Sequence[Path], reads: Sequence[str]) -> list[Path]:
+def list_sources(inputs: Sequence[Path], reads: Sequence[str]) -> list[Path]:
     sources = []
     for path in inputs:
         if not path.is_dir():

@@ -75,9 +75,9 @@ def mri(
 ) -> None:
     """Reconstruct Cartesian MRI, slice by slice. If interrupted, the same command continues."""
     from resolvent import io
+    from resolvent._output import check_output
     from resolvent.io.checkpoint import checkpoint_path
     from resolvent.io.formats import files_of
-    from resolvent.io.output import check_output
     from resolvent.io.slices import check_capacity
     from resolvent.mri import reconstruct_scan
 

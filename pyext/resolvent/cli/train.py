@@ -14,6 +14,7 @@ import torch.distributed as dist
 import typer
 
 from resolvent import training
+from resolvent._output import replacing
 from resolvent.cli.options import DeviceOption, parse_device
 from resolvent.cli.terminal import note, progress_bar, say
 from resolvent.cli.training_plan import Method, Net, Plan, Problem
@@ -95,7 +96,6 @@ def train(
 ) -> None:
     """Train a denoiser or a solver. If interrupted, the same command continues exactly."""
     from resolvent.cli.training_data import Files, common_form, split
-    from resolvent.io.output import replacing
 
     if output.is_file() or output.suffix == ".safetensors":
         raise ValueError(f"{output}: expected a folder, in which {MODEL} is written")

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from resolvent import io
-from resolvent.cli.files import _list_sources, decoders_silenced
+from resolvent.cli.files import decoders_silenced, list_sources
 from resolvent.io.images import IMAGE_SUFFIXES
 
 _SCAN_SUFFIXES = (".h5", ".hdf5", ".cfl", ".npy", ".mat")
@@ -86,9 +86,9 @@ def common_form(*sets: Files) -> Tensor:
 def split(data: Path, validation: Path | None, kspace: bool) -> tuple[list[Path], list[Path]]:
     """Whole files are held out, as neighbouring slices are nearly the same."""
     suffixes = _SCAN_SUFFIXES if kspace else IMAGE_SUFFIXES
-    paths = _list_sources([data], suffixes)
+    paths = list_sources([data], suffixes)
     if validation is not None:
-        held = _list_sources([validation], suffixes)
+        held = list_sources([validation], suffixes)
         if both := {path.resolve() for path in paths} & {path.resolve() for path in held}:
             raise ValueError(f"{min(both)}: is in both the training and the validation data")
         return paths, held

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from resolvent._checks import check_data, working_dtype
+from resolvent._output import check_output, replacing
 from resolvent.io.images import (
     IMAGE_AXES,
     UNUSED_AXIS,
@@ -19,7 +20,6 @@ from resolvent.io.images import (
 )
 from resolvent.io.matlab import MAX_VARIABLE_BYTES, write_mat
 from resolvent.io.npy import write_npy
-from resolvent.io.output import check_output, replacing
 from resolvent.io.raster import CODECS, Raster, Tags, write_raster
 from resolvent.io.stored import check_size
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
+from resolvent._output import replacing
 from resolvent.io import bart, fastmri, matlab
 from resolvent.io.axes import COLUMNS, READOUT, ROWS, SLICE, TIME
 from resolvent.io.formats import Format, files_of, format_of
 from resolvent.io.npy import write_npy
-from resolvent.io.output import replacing
 from resolvent.io.png import write_png
 from resolvent.io.scan import Scan
 from resolvent.io.stored import check_size

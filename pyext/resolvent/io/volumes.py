@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 import scipy.io
 
+from resolvent._output import replacing
 from resolvent.io import matlab
 from resolvent.io.formats import Format, format_of
 from resolvent.io.npy import write_npy
-from resolvent.io.output import replacing
 from resolvent.io.png import write_png
 from resolvent.io.slices import IMAGE_KEY
 from resolvent.io.stored import MAX_LOADED_BYTES, Shape, check_size

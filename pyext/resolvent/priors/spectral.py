@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from resolvent.operators.memo import remember
+from resolvent.operators.memo import Tabulated
 from resolvent.priors.layers import Conv
 
 _FREQUENCIES = 16
@@ -34,7 +34,7 @@ def norm_bound_gradient(weight: Tensor) -> Tensor:
 class SpectralConv(Conv):
     """Divides its kernel by the bound when that exceeds 1: the same in training and evaluation."""
 
-    _known: tuple[Tensor, dict] | None = None
+    _known: tuple[Tensor, Tabulated] | None = None
 
     def kernel(self) -> Tensor:
         return self.weight / (self.weight * self._bound_gradient()).sum().clamp(min=1)
@@ -46,9 +46,9 @@ class SpectralConv(Conv):
         with torch._C._DisableFuncTorch():
             weight = torch.func.debug_unwrap(self.weight).detach()
             if self._known is None or not _same(self._known[0], weight):
-                self._known = weight.clone(), {}
+                self._known = weight.clone(), Tabulated()
             with torch.autocast(weight.device.type, enabled=False):
-                return remember(self._known[1], "bound", lambda: norm_bound_gradient(weight))
+                return self._known[1].remember("bound", lambda: norm_bound_gradient(weight))
 
 
 def _same(a: Tensor, b: Tensor) -> bool:

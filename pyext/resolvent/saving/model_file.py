@@ -11,6 +11,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from resolvent._output import check_output, replacing
 from resolvent.saving.architecture import ForeignModuleError, build, describe, outline
 
 FORMAT, VERSION = "resolvent-model", 1
@@ -33,8 +34,6 @@ def save(
     `half` stores single-precision matrices and kernels in float16; they load as float32. `notes`,
     such as a recipe or a data credit, join the file's metadata.
     """
-    from resolvent.io.output import check_output, replacing
-
     if not isinstance(model, nn.Module):
         raise TypeError(f"model: expected an nn.Module, got {type(model).__name__}")
     state = model.state_dict(keep_vars=True)

@@ -11,6 +11,8 @@ from typing import Any
 
 import torch
 
+from resolvent._output import replacing
+
 CHECKPOINT, CURVES, MODEL = "checkpoint.pt", "curves.csv", "model.safetensors"
 
 
@@ -50,15 +52,11 @@ def read_checkpoint(folder: Path, identity: Mapping[str, str]) -> dict[str, Any]
 
 
 def write_checkpoint(folder: Path, state: Mapping[str, Any]) -> None:
-    from resolvent.io.output import replacing
-
     with replacing(folder / CHECKPOINT) as (temporary,), temporary.open("wb") as file:
         torch.save(state, file)
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    from resolvent.io.output import replacing
-
     with replacing(path) as (temporary,), temporary.open("w", newline="") as file:
         table = csv.DictWriter(file, list({key: None for row in rows for key in row}))
         table.writeheader()
