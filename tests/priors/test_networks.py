@@ -118,6 +118,12 @@ def test_bad_input(call, message):
         call(torch.rand(1, 1, 4, 4))
 
 
+def test_a_file_that_is_no_checkpoint(tmp_path):
+    (tmp_path / "dncnn.pth").write_text("<html>Not found</html>")
+    with pytest.raises(ValueError, match=r"dncnn\.pth: expected a state dict"):
+        rv.DnCNN.from_checkpoint(tmp_path / "dncnn.pth")
+
+
 def test_published_dncnn_denoises(data_dir):
     net = rv.DnCNN.from_checkpoint(data_dir / "published_weights/dncnn_25.pth")
     x = rv.io.read_image(data_dir / "set12/02.png")[None, :, 64:160, 64:160]

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -9,7 +10,8 @@ from torch import nn
 import resolvent as rv
 from resolvent.saving.architecture import describe, own_classes
 
-VERSION_1 = Path(__file__).with_name("version1.safetensors")
+# Never write these again: they stand for the files that users hold.
+VERSION_1 = sorted(Path(__file__).with_name("version1").iterdir())
 
 
 def small():
@@ -64,10 +66,11 @@ def test_every_public_class_is_among_the_round_trips():
     assert {kind for name, kind in own_classes().items() if "." not in name} <= covered
 
 
-def test_version_1_still_opens_and_means_the_same():
-    notes = safetensors.safe_open(VERSION_1, "pt").metadata()
+@pytest.mark.parametrize("file", VERSION_1, ids=lambda file: file.stem)
+def test_version_1_still_opens_and_means_the_same(file):
+    notes = safetensors.safe_open(file, "pt").metadata()
     x, expected = (torch.tensor(json.loads(notes[key])) for key in ("input", "output"))
-    torch.testing.assert_close(rv.load(VERSION_1)(x, rv.Identity()), expected)
+    torch.testing.assert_close(rv.load(file)(x, rv.Identity()), expected, atol=1e-4, rtol=0)
 
 
 def test_precisions_and_tied_parameters(path):
@@ -79,6 +82,43 @@ def test_precisions_and_tied_parameters(path):
     assert torch.equal(loaded.head.weight, net.head.weight.half().float())
     rv.save(net.double(), path)
     assert rv.load(path).head.weight.dtype == torch.float64
+
+
+def test_half_keeps_weights_outside_its_range(path):
+    net = small()
+    net.head.weight.data *= 1e-9
+    net.tail.weight.data *= 1e9
+    rv.save(net, path, half=True)
+    x = torch.rand(1, 1, 5, 5)
+    torch.testing.assert_close(rv.load(path)(x), net(x), atol=1e-3, rtol=0)
+
+
+def test_settings_are_saved_as_they_now_are(path):
+    net, x = rv.DnCNN(1, 2, 2, lipschitz=1), torch.rand(1, 1, 5, 5)
+    net.lipschitz, net.residual = np.float32(0.5), False
+    rv.save(net, path)
+    assert torch.equal(rv.load(path)(x), net(x))
+
+
+@pytest.mark.parametrize(("index", "layer"), [(1, nn.Tanh()), (2, nn.Conv2d(2, 1, 1))])
+def test_a_replaced_layer_does_not_come_back_as_the_original(index, layer, path):
+    net = rv.DnCNN(1, 2, 2)
+    net.model[index] = layer
+    rv.save(model := rv.Postprocessor(net), path)
+    with pytest.raises(ValueError, match=r"altered Postprocessor.*into=model"):
+        rv.load(path)
+    assert rv.load(path, into=model) is model
+
+
+def test_one_changed_bit_is_noticed(path):
+    rv.save(rv.Unrolled(rv.ProximalStep(small()), 4), path)
+    content = path.read_bytes()
+    for place in (content.index(b'"n\\": 4') + 6, -1):
+        damaged = bytearray(content)
+        damaged[place] ^= 1
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            rv.load(path)
 
 
 def test_a_module_of_ones_own(path):
@@ -96,8 +136,10 @@ def test_a_module_of_ones_own(path):
 def test_a_failed_save_keeps_the_old_file(path):
     rv.save(net := small(), path)
     before = path.read_bytes()
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="expected a string"):
         rv.save(net, path, notes={"steps": 3})
+    with pytest.raises(ValueError, match="could not be loaded again"):
+        rv.save(net, path, notes={"log": "a" * 2**22})
     assert [file.read_bytes() for file in path.parent.iterdir()] == [before]
 
 
@@ -131,6 +173,7 @@ def module(name, **config):
 def test_damaged_headers(change, message, path):
     rv.save(small(), path)
     metadata = safetensors.safe_open(path, "pt").metadata()
+    del metadata["crc32"]
     metadata |= {k: v if isinstance(v, str) else json.dumps(v) for k, v in change.items()}
     path.write_bytes(safetensors.torch.save(small().state_dict(), metadata))
     with pytest.raises(ValueError, match=message):
@@ -139,7 +182,7 @@ def test_damaged_headers(change, message, path):
 
 def test_other_files(path):
     torch.save(small(), path)
-    for content in (path.read_bytes(), b"", VERSION_1.read_bytes()[:-1]):
+    for content in (path.read_bytes(), b"", VERSION_1[0].read_bytes()[:-1]):
         path.write_bytes(content)
         with pytest.raises(ValueError, match=path.name):
             rv.load(path)

@@ -1,7 +1,9 @@
 import math
+import random
 import signal
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -15,11 +17,11 @@ IMAGES = [torch.linspace(0, 1, 12 * n).reshape(1, 12, n) for n in (6, 9, 10, 11)
 TASK = Denoising(Crops(IMAGES, 8), 0.2, blind=True)
 
 
-def run(settings=SETTINGS, loss=TASK.loss, **options):
+def run(settings=SETTINGS, loss=TASK.loss, data=TASK, **options):
     torch.manual_seed(0)
     net = nn.Sequential(nn.Dropout(0.1), rv.ResNet(1, 4, 1), nn.BatchNorm2d(1))
     options.setdefault("validate", lambda model: evaluate(model, TASK.score, TASK))
-    result = train(net, loss, TASK, settings, **options)
+    result = train(net, loss, data, settings, **options)
     return torch.cat([value.flatten() for value in net.state_dict().values()]), result
 
 
@@ -108,9 +110,76 @@ def test_refuses_another_runs_folder(tmp_path):
     run(folder=tmp_path)
     with pytest.raises(ValueError, match="seed is 0, not 1"):
         run(replace(SETTINGS, seed=1), folder=tmp_path)
-    (tmp_path / "checkpoint.pt").write_bytes(b"damaged")
-    with pytest.raises(ValueError, match="not a readable checkpoint"):
-        run(folder=tmp_path)
+    for other in (Denoising(Crops(IMAGES, 8), 0.21, True), Denoising(Crops(IMAGES, 7), 0.2, True)):
+        with pytest.raises(ValueError, match="other examples"):
+            run(data=other, folder=tmp_path)
+    checkpoint = tmp_path / "checkpoint.pt"
+    content = checkpoint.read_bytes()
+    weight = torch.load(checkpoint)["model"]["1.head.weight"].numpy().tobytes()
+    for damaged in (content[:-99], content.replace(weight, weight[::-1])):
+        checkpoint.write_bytes(damaged)
+        with pytest.raises(ValueError, match="not a readable checkpoint"):
+            run(folder=tmp_path)
+    checkpoint.unlink()
+    for name in ("model.safetensors", "curves.csv"):
+        with pytest.raises(ValueError, match=f"{name} of other work"):
+            run(folder=tmp_path)
+        (tmp_path / name).unlink()
+
+
+def test_groups_are_the_models_and_part_of_the_run(tmp_path):
+    net = rv.ResNet(1, 2, 1)
+
+    def run_with(weights, rate):
+        groups = [{"params": weights, "lr": rate}]
+        train(net, TASK.loss, TASK, Settings(1), groups=groups, folder=tmp_path)
+
+    run_with(net.parameters(), 0.1)
+    with pytest.raises(ValueError, match="weights and rates"):
+        run_with(net.parameters(), 0.2)
+    with pytest.raises(ValueError, match="groups: expected the model's"):
+        run_with([nn.Parameter(torch.ones(1))], 0.1)
+
+
+class Drawn:
+    def __init__(self, draw):
+        self.draw = draw
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        return self.draw()
+
+
+def test_every_global_generator_is_seeded_and_put_back():
+    data = Drawn(lambda: random.random() + np.random.rand() + torch.rand(()))
+    before = random.getstate(), np.random.get_state()[1].tolist()
+    first, second = (evaluate(nn.Identity(), lambda _, batch: batch, data) for _ in range(2))
+    assert first == second
+    assert (random.getstate(), np.random.get_state()[1].tolist()) == before
+
+
+def test_examples_that_never_repeat_can_still_resume(tmp_path):
+    generator = np.random.default_rng(0)
+    data = Drawn(lambda: generator.random(3, np.float32))
+    for _ in range(2):
+        train(nn.Linear(3, 1), lambda net, x: net(x), data, Settings(1), folder=tmp_path)
+
+
+def test_evaluation_teaches_the_model_nothing():
+    net = nn.Sequential(nn.BatchNorm2d(1), nn.Dropout().eval())
+    evaluate(net, TASK.score, TASK)
+    assert not net[0].running_mean.any()
+    assert [part.training for part in net.modules()] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    "image", [torch.ones(4, 4), torch.ones(1, 4, 4).byte(), np.ones((1, 4, 4))]
+)
+def test_bad_images(image):
+    with pytest.raises((TypeError, ValueError), match="item 0: expected"):
+        Denoising([image])[0]
 
 
 def test_search_ranks_trials_and_survives_divergence():
@@ -128,5 +197,7 @@ def test_kspace_examples_have_unit_scale_and_need_full_sampling():
     x, y, A = KSpace([1e-9 * kspace])[0]
     assert x.abs().max().item() == pytest.approx(1)
     torch.testing.assert_close(A(x[None])[0], y)
-    with pytest.raises(ValueError, match="expected full sampling"):
-        KSpace([kspace * (torch.arange(32) % 2)])[0]
+    for mask in (torch.arange(32) % 2, torch.arange(16)[:, None] % 2):
+        with pytest.raises(ValueError, match="expected full sampling"):
+            KSpace([kspace * mask])[0]
+    KSpace([nn.functional.pad(kspace, (3, 4, 5, 6))])[0]

@@ -19,7 +19,7 @@ from resolvent.cli.options import DeviceOption, parse_device
 from resolvent.cli.terminal import note, progress_bar, say
 from resolvent.cli.training_plan import Method, Net, Plan, Problem
 from resolvent.training import team
-from resolvent.training.folder import CHECKPOINT, MODEL, write_table
+from resolvent.training.folder import CHECKPOINT, MODEL, SEARCH, check_absent, write_table
 
 _SEARCHABLE = {
     "learning_rate": float,
@@ -31,7 +31,8 @@ _SEARCHABLE = {
     "patch": int,
 }
 _DEFAULT_NOISE = {Problem.denoise: "0:50", Problem.kspace: "0"}
-_USES_LAM = (Method.modl, Method.admm, Method.de_admm, Method.preconditioned_neumann)
+_HAS_NO_BLOCKS = (Method.de_grad, Method.de_prox, Method.de_admm, Method.postprocess)
+_USES_LAM = (None, Method.modl, Method.admm, Method.de_admm, Method.preconditioned_neumann)
 
 
 def _option(panel: str, text: str, **more: Any) -> Any:
@@ -68,7 +69,9 @@ def train(
         Net | None, _option("Model", "By default unet alone, and resnet in a loop.")
     ] = None,
     width: Annotated[int | None, _option("Model", "Features at the finest scale.", min=1)] = None,
-    blocks: Annotated[int, _option("Model", "Unrolled iterations or Neumann terms.", min=1)] = 5,
+    blocks: Annotated[
+        int | None, _option("Model", "Iterations or Neumann terms: 5.", min=1)
+    ] = None,
     lam: Annotated[float | None, _option("Model", "The first weight of data consistency.")] = None,
     init: Annotated[
         Path | None, _option("Model", "A saved network or model to start from.")
@@ -86,7 +89,7 @@ def train(
         str, _option("Run", "float32, or mixed: bfloat16 or float16.")
     ] = "float32",
     validations: Annotated[int, _option("Run", "How many times to score and log.")] = 20,
-    seed: Annotated[int, _option("Run", "Of the first weights and the examples.")] = 0,
+    seed: Annotated[int, _option("Run", "Of the first weights and the examples.", max=2**63)] = 0,
     workers: Annotated[int, _option("Run", "Processes that prepare batches.", min=0)] = 0,
     search: Annotated[
         list[str] | None, _option("Run", "Train with each, and keep the best.", metavar="NAME=A,B")
@@ -95,16 +98,18 @@ def train(
     device: DeviceOption = "cpu",
 ) -> None:
     """Train a denoiser or a solver. If interrupted, the same command continues exactly."""
-    from resolvent.cli.training_data import Files, common_form, split
+    from resolvent.cli.training_data import Files, common_form, content_digest, model_digest, split
 
     if output.is_file() or output.suffix == ".safetensors":
         raise ValueError(f"{output}: expected a folder, in which {MODEL} is written")
-    space = dict(map(_parse_search, search or []))
+    space = _parse_search(search or [])
+    if factor is not None and not math.isfinite(factor):
+        raise ValueError(f"--factor {factor}: expected a finite number")
     denoising, kspace = problem is Problem.denoise, problem is Problem.kspace
     levels = _parse_noise(noise or _DEFAULT_NOISE.get(problem, "2.55"))
     plan = Plan(
         problem,
-        method or Method.modl,
+        method,
         network,
         width,
         blocks,
@@ -120,7 +125,9 @@ def train(
         ("kernel", kernel, problem is not Problem.deblur),
         ("factor", factor, denoising or problem is Problem.deblur),
         ("patch", patch, kspace),
-        ("lam", lam, denoising or plan.method not in _USES_LAM),
+        ("grey", grey or None, kspace),
+        ("blocks", blocks, denoising or method in _HAS_NO_BLOCKS),
+        ("lam", lam, denoising or method not in _USES_LAM),
         ("network", network, init is not None),
         ("width", width, init is not None),
         ("trials", trials, not space),
@@ -129,7 +136,8 @@ def train(
             raise ValueError(f"--{name}: has no effect with these options; leave it out")
     is_mri = kspace or problem is Problem.mri
     if batch_size is None:
-        batch_size = 2 if patch is None and (is_mri or problem is Problem.ct) else 8
+        cropped = patch is not None or "patch" in space
+        batch_size = 2 if not cropped and (is_mri or problem is Problem.ct) else 8
     settings = training.Settings(
         steps,
         batch_size,
@@ -141,11 +149,13 @@ def train(
         seed=seed,
     )
     sets = [Files(paths, kspace, grey, key, axes) for paths in split(data, validation, kspace)]
-    like = torch.empty(1) if kspace else common_form(*sets)
+    like = torch.empty(1) if kspace else common_form(sets, levels[1])
     sources = {
         "data": sets[0].digest(),
         "validation": sets[1].digest(),
         "reading": (grey, key, axes),
+        "init": init and model_digest(init),
+        "kernel": kernel and content_digest(kernel),
     }
 
     def run(**values: Any) -> float:
@@ -154,9 +164,8 @@ def train(
         torch.manual_seed(seed)
         model = chosen.model(len(like), is_mri or like.is_complex()).to(target)
         task, held = chosen.task(sets[0], model, False), chosen.task(sets[1], model, True)
+        chosen.check_start(model, task)
         folder = output / _name(values)
-        if (folder / CHECKPOINT).exists() and team.rank() == 0:
-            note(f"continuing from {folder / CHECKPOINT}")
         with _reporting(_name(values) or "Training", steps, folder) as report:
             return training.train(
                 model,
@@ -170,6 +179,9 @@ def train(
                 workers=workers,
             ).score
 
+    if space:
+        # After a search the model is a copy of a trial's, so replacing it loses nothing.
+        check_absent(output, CHECKPOINT, *([] if (output / SEARCH).exists() else [MODEL]))
     with _joining_torchrun(device) as target:
         results = (
             training.search(run, space, trials, seed) if space else [training.Trial({}, run())]
@@ -178,7 +190,7 @@ def train(
             return
         best = results[0]
         if space:
-            write_table(output / "search.csv", [{**t.values, "score": t.score} for t in results])
+            write_table(output / SEARCH, [{**t.values, "score": t.score} for t in results])
             with replacing(output / MODEL) as (temporary,):
                 shutil.copyfile(output / _name(best.values) / MODEL, temporary)
         choice = f", with {_name(best.values)}" if space else ""
@@ -208,6 +220,8 @@ def _reporting(description: str, steps: int, folder: Path) -> Iterator[Any]:
         def report(step: int, row: dict[str, float] | None) -> None:
             # Only the first report tells where a resumed run stands.
             if not bars:
+                if step > 1:
+                    note(f"continuing from step {step - 1}, in {folder / CHECKPOINT}")
                 bars.append(stack.enter_context(progress_bar(description, steps, step - 1)))
             bars[0]()
             if row:
@@ -226,13 +240,21 @@ def _name(values: dict[str, Any]) -> str:
     return ",".join(f"{name.replace('_', '-')}={value}" for name, value in values.items())
 
 
-def _parse_search(text: str) -> tuple[str, list[Any]]:
-    name, _, values = text.replace("-", "_", text.partition("=")[0].count("-")).partition("=")
-    try:
-        return name, [_SEARCHABLE[name](value) for value in values.split(",")]
-    except (KeyError, ValueError):
-        names = ", ".join(_SEARCHABLE).replace("_", "-")
-        raise ValueError(f"--search {text}: expected NAME=A,B,... for one of {names}") from None
+def _parse_search(texts: list[str]) -> dict[str, list[Any]]:
+    """A bad value is refused now, rather than after the trials before it."""
+    space: dict[str, list[Any]] = {}
+    for text in texts:
+        option, _, listed = text.partition("=")
+        name = option.replace("-", "_")
+        try:
+            values = [_SEARCHABLE[name](value) for value in listed.split(",")]
+        except (KeyError, ValueError):
+            names = ", ".join(_SEARCHABLE).replace("_", "-")
+            raise ValueError(f"--search {text}: expected NAME=A,B,... for one of {names}") from None
+        if not all(0 < v < math.inf or (v == 0 and name == "weight_decay") for v in values):
+            raise ValueError(f"--search {text}: expected finite values above 0")
+        space[name] = list(dict.fromkeys(space.get(name, []) + values))
+    return space
 
 
 def _parse_noise(text: str) -> tuple[float, float]:

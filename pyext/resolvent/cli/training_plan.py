@@ -12,7 +12,7 @@ from torch import nn
 
 import resolvent as rv
 from resolvent.priors.layers import Network
-from resolvent.training import Crops, Denoising, KSpace, Restoration
+from resolvent.training import Crops, Denoising, KSpace, Restoration, evaluate
 from resolvent.training.batches import Examples
 
 
@@ -47,7 +47,8 @@ class Method(StrEnum):
 
 
 _VALIDATION_SIZE = 256
-_WIDTH = 16
+_WIDTH, _BLOCKS = 16, 5
+_WHOLE_METHODS = (rv.Unrolled, rv.Equilibrium, rv.NeumannNetwork, rv.Postprocessor)
 # Training runs a fixed number of iterations, which bounds its cost and never waits for a GPU.
 _SOLVE: dict[str, Any] = {"tol": 0, "max_iter": 10}
 _FIXED_POINT: dict[str, Any] = {"tol": 0, "max_iter": 30}
@@ -56,10 +57,10 @@ _FIXED_POINT: dict[str, Any] = {"tol": 0, "max_iter": 30}
 @dataclass(frozen=True)
 class Plan:
     problem: Problem
-    method: Method
+    method: Method | None
     network: Net | None
     width: int | None
-    blocks: int
+    blocks: int | None
     lam: float | None
     init: Path | None
     noise: tuple[float, float]
@@ -73,12 +74,17 @@ class Plan:
             net = rv.Complex(net) if is_complex else net
         else:
             net = rv.load(self.init)
-            if not isinstance(net, Network | rv.Complex | rv.Patchwise):
-                if self.problem is Problem.denoise:
-                    raise ValueError(
-                        f"--init {self.init}: expected a network, got {type(net).__name__}"
-                    )
+            if isinstance(net, _WHOLE_METHODS) and self.problem is not Problem.denoise:
+                for name in ("method", "blocks", "lam"):
+                    if getattr(self, name) is not None:
+                        raise ValueError(
+                            f"--{name}: has no effect, as {self.init} is a whole method"
+                        )
                 return net
+            if not isinstance(net, Network | rv.Complex | rv.Patchwise):
+                raise ValueError(
+                    f"--init {self.init}: expected a network, got {type(net).__name__}"
+                )
         if self.problem is Problem.denoise:
             return net
         if _takes_level(net):
@@ -93,14 +99,21 @@ class Plan:
         if self.problem is Problem.kspace:
             return KSpace(items, self.factor or 4, noise)
         # A crop of an MR or CT image is another problem, so those are whole unless told.
-        if self.problem not in (Problem.mri, Problem.ct):
+        if self.patch or self.problem not in (Problem.mri, Problem.ct):
             size = _VALIDATION_SIZE if validating else self.patch or 64
             items = Crops(items, size, random=not validating)
-        elif self.patch:
-            items = Crops(items, self.patch, random=not validating)
         if self.problem is Problem.denoise:
             return Denoising(items, noise, blind=not _takes_level(model))
         return Restoration(items, self._operator(), noise)
+
+    def check_start(self, model: nn.Module, task: Any) -> None:
+        """A saved model may be for other channels, for real images, or for another operator."""
+        if self.init is not None:
+            example = [task[0]]
+            try:
+                evaluate(model, task.score, example)
+            except (TypeError, ValueError) as error:
+                raise ValueError(f"--init {self.init}: does not fit the data: {error}") from None
 
     def _network(self, channels: int) -> nn.Module:
         denoising = self.problem is Problem.denoise
@@ -119,15 +132,14 @@ class Plan:
         return rv.UNet(channels, widths, noise_level=denoising)
 
     def _method(self, net: nn.Module) -> nn.Module:
-        name, estimate = self.method.value, rv.NoiseEstimate(net)
+        name, estimate = (self.method or Method.modl).value, rv.NoiseEstimate(net)
+        blocks = self.blocks or _BLOCKS
         if name == "postprocess":
             return rv.Postprocessor(net, start="fbp" if self.problem is Problem.ct else "adjoint")
         if name == "neumann":
-            return rv.NeumannNetwork(estimate, self.blocks)
+            return rv.NeumannNetwork(estimate, blocks)
         if name == "preconditioned-neumann":
-            return rv.NeumannNetwork(
-                estimate, self.blocks, preconditioned=True, lam=self.lam, **_SOLVE
-            )
+            return rv.NeumannNetwork(estimate, blocks, preconditioned=True, lam=self.lam, **_SOLVE)
         step: Any
         if name in ("gradient", "de-grad"):
             step = rv.GradientStep(estimate)
@@ -137,7 +149,7 @@ class Plan:
             step = (rv.SplittingStep if name == "modl" else rv.ADMMStep)(net, self.lam, **_SOLVE)
         if name.startswith("de-"):
             return rv.Equilibrium(step, **_FIXED_POINT)
-        return rv.Unrolled(step, self.blocks)
+        return rv.Unrolled(step, blocks)
 
     def _operator(self) -> Callable[[tuple[int, int]], rv.LinearOperator]:
         if self.problem is Problem.mri:

@@ -106,7 +106,8 @@ class Network(nn.Module):
         self._config = {"channels": channels, **settings, "bias": bias, "residual": residual}
 
     def config(self) -> dict[str, Any]:
-        return dict(self._config)
+        """Settings that are attributes, such as `residual`, may have changed since."""
+        return {name: vars(self).get(name, value) for name, value in self._config.items()}
 
     def branch(self, x: Tensor) -> Tensor:
         raise NotImplementedError

@@ -45,7 +45,11 @@ class DnCNN(Network):
     @classmethod
     def from_checkpoint(cls, path: str | Path) -> Self:
         """The authors' weights, with batch normalisation folded in, such as `dncnn_25.pth`."""
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        with open(path, "rb") as file:
+            try:
+                state = torch.load(file, map_location="cpu", weights_only=True)
+            except Exception as error:  # A damaged pickle may raise anything.
+                raise ValueError(f"{path}: expected a state dict written by torch.save") from error
         if not isinstance(state, dict) or "model.0.weight" not in state:
             raise ValueError(f"{path}: expected a DnCNN checkpoint, with the key model.0.weight")
         width, channels = state["model.0.weight"].shape[:2]

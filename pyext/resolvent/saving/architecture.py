@@ -8,6 +8,7 @@ they are completed, and a later use of one is {"same": its number}. Anything tha
 import functools
 import importlib
 from collections.abc import Callable
+from numbers import Integral, Real
 from types import ModuleType
 from typing import Any
 
@@ -16,6 +17,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 _MAX_COUNT = 2**24
+# Our constructors need a tenth of this.
+_OPERATIONS_PER_TENSOR = 200
 
 
 class ForeignModuleError(ValueError):
@@ -42,8 +45,10 @@ def describe(model: nn.Module) -> Any:
     numbers: dict[int, int] = {}
 
     def encode(value: Any) -> Any:
-        if value is None or isinstance(value, bool | int | float | str):
+        if value is None or isinstance(value, bool | str):
             return value
+        if isinstance(value, Real):
+            return int(value) if isinstance(value, Integral) else float(value)
         if isinstance(value, list | tuple):
             return [encode(item) for item in value]
         if isinstance(value, dict):
@@ -57,6 +62,19 @@ def describe(model: nn.Module) -> Any:
         return {"class": names[type(value)], "config": config}
 
     return encode(model)
+
+
+def describe_faithfully(model: nn.Module) -> Any:
+    """A model whose layers were replaced is foreign: its arguments would build another."""
+    architecture = describe(model)
+    try:
+        if _parts(outline(architecture, len(model.state_dict()))) == _parts(model):
+            return architecture
+    except ForeignModuleError:
+        return architecture
+    except (TypeError, ValueError):
+        pass
+    return {"foreign": f"an altered {type(model).__name__}"}
 
 
 def build(architecture: Any) -> nn.Module:
@@ -89,10 +107,15 @@ def build(architecture: Any) -> nn.Module:
     return model
 
 
-def outline(architecture: Any, max_operations: int) -> nn.Module:
-    """The model with tensors that take no memory, unless building it takes too many operations."""
-    with torch.device("meta"), _Budget(max_operations):
+def outline(architecture: Any, tensors: int) -> nn.Module:
+    """The model with tensors that take no memory, unless it has far more than `tensors`."""
+    with torch.device("meta"), _Budget(_OPERATIONS_PER_TENSOR * (tensors + 10)):
         return build(architecture)
+
+
+def _parts(model: nn.Module) -> dict[str, object]:
+    layers = {name: type(part) for name, part in model.named_modules(remove_duplicate=False)}
+    return layers | {name: (t.shape, t.is_complex()) for name, t in model.state_dict().items()}
 
 
 def _check_counts(config: dict[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """`save` and `load`. docs/training.md describes the format."""
 
 import json
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,12 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from resolvent._output import check_output, replacing
-from resolvent.saving.architecture import ForeignModuleError, build, describe, outline
+from resolvent.saving.architecture import ForeignModuleError, build, describe_faithfully, outline
 
 FORMAT, VERSION = "resolvent-model", 1
 _MAX_HEADER_BYTES = 2**22
-# Our constructors need a tenth of this.
-_OPERATIONS_PER_TENSOR = 200
 # Tied tensors are built apart before they are joined.
 _MAX_TIED_ELEMENTS = 2**28
 
@@ -31,8 +30,8 @@ def save(
 ) -> None:
     """Write any module's weights, with its architecture, replacing `path` only once complete.
 
-    `half` stores single-precision matrices and kernels in float16; they load as float32. `notes`,
-    such as a recipe or a data credit, join the file's metadata.
+    `half` stores single-precision matrices and kernels in float16, where its range suits them;
+    they load as float32. `notes`, such as a recipe or a data credit, join the file's metadata.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"model: expected an nn.Module, got {type(model).__name__}")
@@ -47,15 +46,21 @@ def save(
     metadata = {
         "format": FORMAT,
         "version": str(VERSION),
-        "architecture": json.dumps(describe(model)),
+        "architecture": json.dumps(describe_faithfully(model)),
         "ties": json.dumps(ties),
         "complex": json.dumps([name for name in tensors if state[name].is_complex()]),
     }
-    if taken := sorted(metadata.keys() & dict(notes or {})):
-        raise ValueError(f"notes: the format itself uses the key {taken[0]!r}")
+    metadata["crc32"] = _checksum(metadata, tensors)
+    for key, text in (notes or {}).items():
+        if key in metadata:
+            raise ValueError(f"notes: the format itself uses the key {key!r}")
+        if not isinstance(text, str):
+            raise TypeError(f"notes[{key!r}]: expected a string, got {type(text).__name__}")
+    content = safetensors.torch.save(tensors, {**(notes or {}), **metadata})
+    _check_header(content, f"{path}: could not be loaded again")
     check_output([Path(path)])
     with replacing(Path(path)) as (temporary,):
-        temporary.write_bytes(safetensors.torch.save(tensors, {**(notes or {}), **metadata}))
+        temporary.write_bytes(content)
 
 
 def load(path: str | Path, into: nn.Module | None = None) -> nn.Module:
@@ -75,7 +80,7 @@ def load(path: str | Path, into: nn.Module | None = None) -> nn.Module:
 
     with _blaming(path, "cannot build the architecture"):
         architecture = json.loads(metadata["architecture"])
-        sketch = outline(architecture, _OPERATIONS_PER_TENSOR * (len(state) + 10))
+        sketch = outline(architecture, len(state))
     _check_fit(path, sketch, state, "its architecture")
     if _elements(sketch.state_dict(keep_vars=True)) > _elements(state) + _MAX_TIED_ELEMENTS:
         raise ValueError(f"{path}: its architecture is far larger than its weights")
@@ -93,21 +98,32 @@ def _stored(name: str, tensor: object, half: bool) -> Tensor:
     if values.is_complex():
         values = torch.view_as_real(values)
     if half and tensor.ndim > 1 and values.dtype == torch.float32:
-        if (values.half().isinf() & values.isfinite()).any():
-            raise ValueError(f"{name}: has values beyond float16's range; save with half=False")
-        values = values.half()
+        limits = torch.finfo(torch.float16)
+        if values.numel() and limits.smallest_normal <= values.abs().max() <= limits.max:
+            values = values.half()
     return values.clone(memory_format=torch.contiguous_format)
+
+
+def _checksum(metadata: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
+    """Safetensors notices only a wrong length."""
+    crc = zlib.crc32("".join(metadata[key] for key in ("architecture", "ties", "complex")).encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
+
+
+def _check_header(start: bytes, problem: str) -> None:
+    if (length := int.from_bytes(start[:8], "little")) > _MAX_HEADER_BYTES:
+        raise ValueError(
+            f"{problem}: expected a safetensors header of at most {_MAX_HEADER_BYTES} bytes, "
+            f"got {length}"
+        )
 
 
 def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
     """The metadata and the state, in which tied names share one tensor."""
     with path.open("rb") as file:
-        header_bytes = int.from_bytes(file.read(8), "little")
-    if header_bytes > _MAX_HEADER_BYTES:
-        raise ValueError(
-            f"{path}: is not a model written by rv.save: expected a safetensors header of at most "
-            f"{_MAX_HEADER_BYTES} bytes, got {header_bytes}"
-        )
+        _check_header(file.read(8), f"{path}: is not a model written by rv.save")
     with _blaming(path, "cannot read it as a model"), safetensors.safe_open(path, "pt") as stored:
         metadata = stored.metadata() or {}
         if metadata.get("format") != FORMAT:
@@ -117,7 +133,10 @@ def _read(path: Path) -> tuple[dict[str, str], dict[str, Tensor]]:
                 f"expected format version {VERSION}, got {version:.20}; upgrade Resolvent"
             )
         # Copies, as the library's tensors are views of a file that may be overwritten.
-        state = {name: _widened(stored.get_tensor(name)).clone() for name in stored.offset_keys()}
+        state = {name: stored.get_tensor(name).clone() for name in stored.offset_keys()}
+        if "crc32" in metadata and metadata["crc32"] != _checksum(metadata, state):
+            raise ValueError("it is damaged, as its checksum does not match")
+        state = {name: _widened(tensor) for name, tensor in state.items()}
         state |= {
             name: torch.view_as_complex(state[name]) for name in json.loads(metadata["complex"])
         }

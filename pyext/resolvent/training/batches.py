@@ -1,9 +1,11 @@
 """Batches that depend only on the seed and the step, not on history or the number of processes."""
 
 import hashlib
+import random
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset
@@ -14,9 +16,11 @@ from resolvent.training.settings import Settings
 Group = tuple[Any, int]
 """Stacked examples, and their number."""
 
+_SAMPLED = 4
+
 
 class Examples(Protocol):
-    """A list or a map-style Dataset. Its random draws come from torch's global generator."""
+    """A list or a map-style Dataset. Its random draws come from the global generators."""
 
     def __len__(self) -> int: ...
 
@@ -28,9 +32,33 @@ def seed_for(*keys: object) -> int:
 
 
 def draw(data: Examples, index: int, *keys: object) -> Any:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed_for(*keys))
-        return data[index]
+    seed, python_state, numpy_state = seed_for(*keys), random.getstate(), np.random.get_state()
+    try:
+        random.seed(seed)
+        np.random.seed(seed % 2**32)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return data[index]
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+
+
+def sample_of(data: Examples) -> list[float] | None:
+    """Figures that tell a few examples from others, or None if the examples do not repeat.
+
+    Unlike a hash, they can be compared on a machine that rounds differently.
+    """
+    indices = sorted({(len(data) - 1) * n // (_SAMPLED - 1) for n in range(_SAMPLED)})
+
+    def figures() -> list[float]:
+        found: list[float] = []
+        for index in indices:
+            _map_leaves(lambda leaf: found.extend(_figures(leaf)), draw(data, index, "sample"))
+        return found
+
+    first = figures()
+    return first if first == figures() else None
 
 
 def stack_alike(examples: Iterable[Any]) -> list[Group]:
@@ -51,9 +79,14 @@ def device_of(model: nn.Module) -> torch.device:
 
 def batches(data: Examples, settings: Settings, first: int, workers: int) -> Iterable[list[Group]]:
     """This process's share of each batch, from step `first` on."""
-    steps = range(first, settings.steps)
     return DataLoader(
-        _Steps(data, settings), None, sampler=steps, num_workers=workers, collate_fn=stack_alike
+        _Steps(data, settings),
+        None,
+        sampler=range(first, settings.steps),
+        num_workers=workers,
+        collate_fn=stack_alike,
+        # Other ways of starting would need the data, and its functions, to be picklable.
+        multiprocessing_context="fork" if workers else None,
     )
 
 
@@ -61,13 +94,18 @@ def batches(data: Examples, settings: Settings, first: int, workers: int) -> Ite
 def evaluate(
     model: nn.Module, score: Callable[[Any, Any], Tensor], data: Examples, seed: int = 0
 ) -> float:
-    """The mean of score(model, batch) over `data`, with the same random draws at every call."""
+    """The mean of score(model, batch) over `data`, in evaluation mode and with fixed draws."""
     if len(data) == 0:
         raise ValueError("data: expected at least one example, got none")
-    total = 0.0
-    for index in range(len(data)):
-        ((batch, _),) = stack_alike([draw(data, index, "validation", seed, index)])
-        total += float(score(model, to_device(batch, device_of(model))).mean())
+    total, modes = 0.0, {part: part.training for part in model.modules()}
+    model.eval()
+    try:
+        for index in range(len(data)):
+            ((batch, _),) = stack_alike([draw(data, index, "validation", seed, index)])
+            total += float(score(model, to_device(batch, device_of(model))).mean())
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
     return total / len(data)
 
 
@@ -98,6 +136,17 @@ def _map_leaves(change: Callable[..., Any], *trees: Any) -> Any:
         parts = [_map_leaves(change, *branches) for branches in zip(*trees, strict=True)]
         return type(first)(*parts) if hasattr(first, "_fields") else tuple(parts)
     return change(*trees)
+
+
+def _figures(leaf: Any) -> list[float]:
+    if isinstance(leaf, nn.Module):
+        return [figure for tensor in leaf.state_dict().values() for figure in _figures(tensor)]
+    if isinstance(leaf, int | float | np.ndarray | np.number):
+        leaf = _stack(leaf)
+    if not isinstance(leaf, Tensor):
+        return []
+    values = leaf.detach().to("cpu", torch.complex128).abs().nan_to_num(0, 0, 0)
+    return [*values.shape, float(values.sum()), float(values.norm())]
 
 
 def _kind(leaf: Any) -> object:

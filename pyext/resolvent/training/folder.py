@@ -2,8 +2,10 @@
 
 import csv
 import fcntl
+import hashlib
+import math
 import os
-import pickle
+import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +16,7 @@ import torch
 from resolvent._output import replacing
 
 CHECKPOINT, CURVES, MODEL = "checkpoint.pt", "curves.csv", "model.safetensors"
+SEARCH = "search.csv"
 
 
 @contextmanager
@@ -30,24 +33,47 @@ def claimed(folder: Path) -> Iterator[None]:
         os.close(handle)
 
 
-def read_checkpoint(folder: Path, identity: Mapping[str, str]) -> dict[str, Any] | None:
+def short_digest(facts: object) -> str:
+    return hashlib.sha256(repr(facts).encode()).hexdigest()[:12]
+
+
+def check_absent(folder: Path, *names: str) -> None:
+    for name in names:
+        if (folder / name).exists():
+            raise ValueError(f"{folder}: holds the {name} of other work; train in another folder")
+
+
+def read_checkpoint(
+    folder: Path, identity: Mapping[str, str], sample: list[float] | None
+) -> dict[str, Any] | None:
     """Another run's work is refused, and never overwritten."""
     path = folder / CHECKPOINT
     if not path.exists():
-        if (folder / MODEL).exists():
-            raise ValueError(f"{folder}: holds a model but no checkpoint; train in another folder")
+        check_absent(folder, MODEL, CURVES)
         return None
-    try:
-        state = torch.load(path, map_location="cpu", weights_only=True)
-        before = state["identity"]
-    except (RuntimeError, EOFError, OSError, LookupError, pickle.UnpicklingError):
-        raise ValueError(f"{path}: is not a readable checkpoint; train in another folder") from None
+    with path.open("rb") as file:
+        try:
+            # Torch writes checksums, but does not check them.
+            if zipfile.ZipFile(file).testzip() is not None:
+                raise zipfile.BadZipFile
+            file.seek(0)
+            state = torch.load(file, map_location="cpu", weights_only=True)
+            before, seen = dict(state["identity"]), state["sample"]
+        except Exception:  # A damaged archive may raise anything.
+            raise ValueError(
+                f"{path}: is not a readable checkpoint; train in another folder"
+            ) from None
     for key in {**identity, **before}:
         if before.get(key) != identity.get(key):
             raise ValueError(
                 f"{folder}: holds a run whose {key} is {before.get(key)!s:.80}, not "
                 f"{identity.get(key)!s:.80}; repeat its settings, or train in another folder"
             )
+    if not _alike(seen, sample):
+        raise ValueError(
+            f"{folder}: holds a run with other examples; repeat its data, crops and noise, "
+            "or train in another folder"
+        )
     return state
 
 
@@ -61,3 +87,11 @@ def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
         table = csv.DictWriter(file, list({key: None for row in rows for key in row}))
         table.writeheader()
         table.writerows(rows)
+
+
+def _alike(first: list[float] | None, second: list[float] | None) -> bool:
+    if first is None or second is None:
+        return first is second
+    return len(first) == len(second) and all(
+        math.isclose(a, b, rel_tol=1e-3) for a, b in zip(first, second, strict=True)
+    )

@@ -1,6 +1,5 @@
 """The training loop."""
 
-import hashlib
 import json
 import math
 import signal
@@ -20,7 +19,16 @@ from resolvent.saving import save
 from resolvent.saving.architecture import describe
 from resolvent.training import folder as files
 from resolvent.training import team
-from resolvent.training.batches import Examples, Group, batches, device_of, seed_for, to_device
+from resolvent.training.batches import (
+    Examples,
+    Group,
+    batches,
+    device_of,
+    sample_of,
+    seed_for,
+    to_device,
+)
+from resolvent.training.folder import short_digest
 from resolvent.training.settings import Settings
 from resolvent.training.update import DivergenceError, Updater
 
@@ -84,15 +92,21 @@ def train(
             f"got {settings.batch_size}"
         )
     run = _Run(model, settings, Updater(model, settings, groups), validate, constrain)
-    run.identify({"number of examples": len(data), **(recipe or {})})
     device, leads = device_of(model), team.rank() == 0
     with ExitStack() as stack:
         stack.enter_context(torch.random.fork_rng([device] if device.type == "cuda" else []))
         stack.enter_context(torch.enable_grad())
-        if folder is not None and leads:
+
+        def open_folder() -> dict[str, Any] | None:
+            if folder is None:
+                return None
+            run.identify(data, recipe or {})
             run.folder = Path(folder)
             stack.enter_context(files.claimed(run.folder))
-        run.resume()
+            return files.read_checkpoint(run.folder, run.identity, run.sample)
+
+        if state := team.from_leader(open_folder):
+            run.resume(state)
         objective: nn.Module = _Objective(model, loss, settings)
         if team.size() > 1:
             objective = DistributedDataParallel(objective, find_unused_parameters=True)
@@ -111,7 +125,7 @@ def train(
             if stopping:
                 signals.append(signal.SIGINT)  # in case only another process got one
                 break
-        else:
+        if run.progress.step == settings.steps:
             run.keep_results()
             model.load_state_dict(run.progress.best_state)
             model.eval()
@@ -149,22 +163,33 @@ class _Run:
     constrain: Callable[[Any], None] | None
     folder: Path | None = None
     identity: dict[str, str] = field(default_factory=dict)
+    sample: list[float] | None = None
     progress: _Progress = field(default_factory=_Progress)
 
-    def identify(self, recipe: Mapping[str, object]) -> None:
+    def identify(self, data: Examples, recipe: Mapping[str, object]) -> None:
         shapes = [(name, tuple(value.shape)) for name, value in self.model.state_dict().items()]
-        form = hashlib.sha256(repr((describe(self.model), shapes)).encode()).hexdigest()[:12]
-        facts = {**asdict(self.settings), **recipe, "architecture": form}
+        names = {weight: name for name, weight in self.model.named_parameters()}
+        groups = [
+            (
+                [names[weight] for weight in group["params"] if weight.requires_grad],
+                [group[key] for key in ("lr", "betas", "weight_decay")],
+            )
+            for group in self.updater.optimizer.param_groups
+        ]
+        facts = {
+            **asdict(self.settings),
+            **recipe,
+            "number of examples": len(data),
+            "architecture": short_digest((describe(self.model), shapes)),
+            "choice of weights and rates": short_digest(groups),
+        }
         self.identity = {name: str(value) for name, value in facts.items()}
+        self.sample = sample_of(data)
 
-    def resume(self) -> None:
-        state = team.from_leader(
-            lambda: self.folder and files.read_checkpoint(self.folder, self.identity)
-        )
-        if state:
-            self.model.load_state_dict(state["model"])
-            self.updater.load_state_dict(state["updater"])
-            self.progress = _Progress(**state["progress"])
+    def resume(self, state: Mapping[str, Any]) -> None:
+        self.model.load_state_dict(state["model"])
+        self.updater.load_state_dict(state["updater"])
+        self.progress = _Progress(**state["progress"])
 
     def advance(self, objective: nn.Module, batch: list[Group], signals: list[int]) -> bool:
         """Takes a step, and says whether any process was told to stop."""
@@ -217,10 +242,14 @@ class _Run:
 
     def keep(self) -> None:
         if self.folder is not None:
-            state = {"model": self.model.state_dict(), "updater": self.updater.state_dict()}
-            files.write_checkpoint(
-                self.folder, {**state, "identity": self.identity, "progress": vars(self.progress)}
-            )
+            state = {
+                "identity": self.identity,
+                "sample": self.sample,
+                "model": self.model.state_dict(),
+                "updater": self.updater.state_dict(),
+                "progress": vars(self.progress),
+            }
+            files.write_checkpoint(self.folder, state)
             if self.progress.curves and self.progress.curves[-1]["step"] == self.progress.step:
                 self.keep_results()
 

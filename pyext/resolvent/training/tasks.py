@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from resolvent._checks import over_items
+from resolvent._checks import check_data, over_items
 from resolvent.metrics import psnr
 from resolvent.mri import espirit, random_mask
 from resolvent.mri.acquisition import largest_component
@@ -19,6 +19,7 @@ Noise = float | tuple[float, float]
 
 # A perfect result counts as this, so that one blank image cannot make a mean infinite.
 _BEST_PSNR = 100.0
+_FULL_SHARE = 0.9
 
 
 class Crops:
@@ -36,9 +37,7 @@ class Crops:
         return len(self.images)
 
     def __getitem__(self, index: int) -> Tensor:
-        image = self.images[index]
-        if image.ndim != 3:
-            raise ValueError(f"images[{index}]: expected (C, H, W), got {tuple(image.shape)}")
+        image = _item(self.images, index)
         for axis in (1, 2):
             room = max(image.shape[axis] - self.size, 0)
             start = int(torch.randint(room + 1, ())) if self.random else room // 2
@@ -75,7 +74,7 @@ class Denoising(_Task):
         self.blind = blind
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor, Tensor]:
-        x, level = self.images[index], self._level()
+        x, level = _item(self.images, index), self._level()
         return x, x + level * torch.randn_like(x), level
 
     def loss(self, net: Any, batch: Any) -> Tensor:
@@ -119,7 +118,7 @@ class Restoration(_Measured):
         self.operator = operator
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor, LinearOperator]:
-        x = self.images[index]
+        x = _item(self.images, index)
         A = self.operator(tuple(x.shape[1:]))
         y = A.cpu()(x[None])[0]
         return x, y + self._level() * torch.randn_like(y), A
@@ -137,21 +136,34 @@ class KSpace(_Measured):
         self.acceleration = acceleration
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor, LinearOperator]:
-        kspace = self.images[index][None].to(torch.complex64)
-        if not 0 < (scale := largest_component(kspace)) < math.inf:
-            raise ValueError(f"slice {index}: expected finite k-space that is not all 0")
-        kspace = kspace / scale
-        measured = (kspace != 0).any(1)[0]
-        rows, columns = measured.any(1), measured.any(0)
-        first, last = columns.nonzero()[[0, -1], 0].tolist()
-        if (share := float(measured[rows, first : last + 1].float().mean())) < 0.9:
-            raise ValueError(f"slice {index}: expected full sampling, got {share:.0%} of k-space")
+        kspace = _item(self.images, index)[None].to(torch.complex64)
+        check_full_kspace(f"slice {index}", kspace[0])
+        kspace = kspace / largest_component(kspace)
+        columns = (kspace[0] != 0).any(0).any(0)
         mask = random_mask(len(columns), self.acceleration) & columns
         maps = espirit(kspace, mask) if kspace.shape[1] > 1 else None
         x = MRI(columns, maps).adjoint(kspace)
-        peak = x.abs().max()
+        peak = float(x.abs().max()) or 1.0  # The maps of a slice with no object may all be 0.
         y = (kspace / peak + self._level() * torch.randn_like(kspace)) * mask
         return x[0] / peak, y[0], MRI(mask, maps)
+
+
+def check_full_kspace(name: str, kspace: Tensor) -> None:
+    """Zeros round the edges are padding. Gaps inside, along either axis, would alias the target."""
+    if not (kspace.isfinite().all() and kspace.any()):
+        raise ValueError(f"{name}: expected finite k-space that is not all 0")
+    points = (kspace != 0).any(0).nonzero()
+    share = len(points) / int((points.amax(0) - points.amin(0) + 1).prod())
+    if share < _FULL_SHARE:
+        raise ValueError(f"{name}: expected full sampling, got {share:.0%} of k-space")
+
+
+def _item(images: Examples, index: int) -> Tensor:
+    image = images[index]
+    check_data(f"item {index}", image)
+    if image.ndim != 3:
+        raise ValueError(f"item {index}: expected shape (C, H, W), got {tuple(image.shape)}")
+    return image
 
 
 def _squared(error: Tensor) -> Tensor:

@@ -17,8 +17,16 @@ def size() -> int:
 
 
 def from_leader(compute: Callable[[], T]) -> T:
-    """What `compute` gives in the first process, in every process."""
-    box: list[Any] = [compute() if rank() == 0 else None]
-    if size() > 1:
-        dist.broadcast_object_list(box)
+    """What `compute` gives in the first process, or its refusal, in every process."""
+    if size() == 1:
+        return compute()
+    box: list[Any] = [None, None]
+    if rank() == 0:
+        try:
+            box[0] = compute()
+        except (ValueError, OSError) as error:
+            box[1] = error
+    dist.broadcast_object_list(box)
+    if box[1] is not None:
+        raise box[1]
     return box[0]

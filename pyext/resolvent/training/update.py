@@ -35,6 +35,10 @@ class Updater:
             betas=(0.95 if kind is Soap else 0.9, 0.99),
             weight_decay=settings.weight_decay,
         )
+        grouped = {weight for group in self.optimizer.param_groups for weight in group["params"]}
+        if strangers := grouped - set(model.parameters()):
+            # Their gradients would pile up, and no file would keep their values.
+            raise ValueError(f"groups: expected the model's weights, got {len(strangers)} others")
         self.peak_rates = [group["lr"] for group in self.optimizer.param_groups]
         self.scaler = torch.GradScaler(
             device_of(model).type, enabled=settings.precision == "float16"
