@@ -62,7 +62,7 @@ def read_raster(path: Path, page: int | None, page_option: str) -> Raster:
     config = oiio.ImageSpec()
     config["oiio:UnassociatedAlpha"] = 1  # or colours come back multiplied by alpha
     with path.open("rb") as file:
-        reader = oiio.ImageInput.open(_name_of(file), config)
+        reader = oiio.ImageInput.open(name_of(file), config)
         if reader is None or reader.format_name() not in CODECS.values():
             oiio.geterror()  # says only that no reader would take it, and is printed if left
             raise ValueError(
@@ -95,19 +95,19 @@ def write_raster(path: Path, codec: str, raster: Raster) -> None:
     # its JPEG encoder ends the process.
     with open(os.memfd_create("image"), "rb") as file:
         samples = np.ascontiguousarray(raster.samples)
-        written = writer.open(_name_of(file), spec) and writer.write_image(samples)
+        written = writer.open(name_of(file), spec) and writer.write_image(samples)
         if not (writer.close() and written):
-            cause = _cause(writer.geterror())
+            cause = cause_in(writer.geterror())
             raise ValueError(f"the image cannot be written as {codec.upper()}: {cause}")
         path.write_bytes(file.read())
 
 
-def _name_of(file: IO[bytes]) -> str:
+def name_of(file: IO[bytes]) -> str:
     # OpenImageIO takes only UTF-8 names, and reads options from a "?" in one.
     return f"/dev/fd/{file.fileno()}"
 
 
-def _cause(message: str) -> str:
+def cause_in(message: str) -> str:
     """The first line of an error, without the name that stood in for the file's."""
     return message.partition("\n")[0].partition(' ("/dev/fd/')[0]
 
@@ -139,7 +139,7 @@ def _decode(path: Path, reader: ImageInput, page: int) -> Raster:
     samples = reader.read_image("unknown")  # in the file's own type
     # A JPEG that ends early is filled up with grey, and only the error tells.
     if samples is None or reader.has_error:
-        cause = _cause(reader.geterror())
+        cause = cause_in(reader.geterror())
         raise ValueError(f"{path}: cannot be read as a whole image: {cause}")
     if spec.get_int_attribute("tiff:PhotometricInterpretation", -1) == _ZERO_IS_WHITE:
         samples = _black_at_zero(path, samples, spec.nchannels)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import OpenImageIO as oiio
 
-from resolvent.io.raster import _cause, _name_of
+from resolvent.io.raster import cause_in, name_of
 from resolvent.io.stored import (
     GIB,
     MAX_LOADED_BYTES,
@@ -51,7 +51,7 @@ class _Pages:
         else:
             values = self._reader.read_scanlines(page, 0, start, stop, 0, 0, 1, oiio.UNKNOWN)
         if values is None:
-            raise ValueError(f"page {page} is damaged: {_cause(self._reader.geterror())}")
+            raise ValueError(f"page {page} is damaged: {cause_in(self._reader.geterror())}")
         values = values.reshape(-1, self.shape[2])
         return values[start:stop] if is_tiled else values
 
@@ -66,7 +66,7 @@ class _Pages:
 def open_tiff_stack(path: Path) -> Iterator[StoredArray]:
     check_input(path)
     with path.open("rb") as file:
-        reader = oiio.ImageInput.open(_name_of(file))
+        reader = oiio.ImageInput.open(name_of(file))
         if reader is None or reader.format_name() != "tiff":
             oiio.geterror()
             raise ValueError(
@@ -89,12 +89,12 @@ def write_tiff_stack(path: Path, images: np.ndarray, description: str) -> None:
     assert writer is not None
     with path.open("wb") as file:
         written = all(
-            writer.open(_name_of(file), spec, "AppendSubimage" if number else "Create")
+            writer.open(name_of(file), spec, "AppendSubimage" if number else "Create")
             and writer.write_image(np.array(image[..., None], np.float32))
             for number, image in enumerate(images)
         )
         if not (writer.close() and written):
-            raise OSError(f"the TIFF cannot be written: {_cause(writer.geterror())}")
+            raise OSError(f"the TIFF cannot be written: {cause_in(writer.geterror())}")
     # On a full disk, OpenImageIO loses the last buffer without a word.
     if not _ends_with(path, count, images[-1].astype(np.float32)):
         raise OSError("the TIFF was cut short; is the disk full?")

@@ -18,7 +18,7 @@ from resolvent._checks import over_items
 from resolvent._total_variation import from_planes, to_planes
 from resolvent.methods.measurement import Measurement, contrast, ratio, relief
 from resolvent.operators import Blur, LinearOperator
-from resolvent.operators.boundary import _fast_size
+from resolvent.operators.boundary import fast_size
 from resolvent.solvers import data_consistency
 
 _LEAST_CONTRAST = 1e-4
@@ -90,7 +90,7 @@ def admm_with_unseen_border(
     A, y = data.A, data.y
     assert isinstance(A, Blur)
     (height, width), taps = A.size, A.kernel.shape[-2:]
-    grid = _fast_size(height), _fast_size(width)
+    grid = fast_size(height), fast_size(width)
     circular = Blur(A.kernel.detach(), grid)
     top, left = ((n - 1) // 2 for n in taps)
     seen = ..., slice(top, top + y.shape[2]), slice(left, left + y.shape[3])

@@ -85,7 +85,7 @@ class Axis:
             self.lead, self.padded = before, before + size + after
         # Both ends can share one margin of zeros.
         least = max(self.padded, size + max(before, after))
-        self.grid = size if padding == "circular" else _fast_size(least)
+        self.grid = size if padding == "circular" else fast_size(least)
 
     def pad(self, x: Tensor, axis: int) -> Tensor:
         def border(run: Run) -> Tensor:
@@ -121,7 +121,7 @@ class Axis:
         return wrapped.roll(-self.offset - self.lead, axis)
 
 
-def _fast_size(least: int) -> int:
+def fast_size(least: int) -> int:
     """The next multiple of 4 with no prime factor above 7."""
     size = -(-least // 4) * 4
     while 210**40 % size:
