@@ -97,7 +97,7 @@ def write_raster(path: Path, codec: str, raster: Raster) -> None:
         samples = np.ascontiguousarray(raster.samples)
         written = writer.open(name_of(file), spec) and writer.write_image(samples)
         if not (writer.close() and written):
-            cause = cause(writer.geterror())
+            cause = cause_in(writer.geterror())
             raise ValueError(f"the image cannot be written as {codec.upper()}: {cause}")
         path.write_bytes(file.read())
 
@@ -107,7 +107,7 @@ def name_of(file: IO[bytes]) -> str:
     return f"/dev/fd/{file.fileno()}"
 
 
-def cause(message: str) -> str:
+def cause_in(message: str) -> str:
     """The first line of an error, without the name that stood in for the file's."""
     return message.partition("\n")[0].partition(' ("/dev/fd/')[0]
 
@@ -139,7 +139,7 @@ def _decode(path: Path, reader: ImageInput, page: int) -> Raster:
     samples = reader.read_image("unknown")  # in the file's own type
     # A JPEG that ends early is filled up with grey, and only the error tells.
     if samples is None or reader.has_error:
-        cause = cause(reader.geterror())
+        cause = cause_in(reader.geterror())
         raise ValueError(f"{path}: cannot be read as a whole image: {cause}")
     if spec.get_int_attribute("tiff:PhotometricInterpretation", -1) == _ZERO_IS_WHITE:
         samples = _black_at_zero(path, samples, spec.nchannels)

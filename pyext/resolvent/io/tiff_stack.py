@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import OpenImageIO as oiio
 
-from resolvent.io.raster import cause, name_of
+from resolvent.io.raster import cause_in, name_of
 from resolvent.io.stored import (
     GIB,
     MAX_LOADED_BYTES,
@@ -51,7 +51,7 @@ class _Pages:
         else:
             values = self._reader.read_scanlines(page, 0, start, stop, 0, 0, 1, oiio.UNKNOWN)
         if values is None:
-            raise ValueError(f"page {page} is damaged: {cause(self._reader.geterror())}")
+            raise ValueError(f"page {page} is damaged: {cause_in(self._reader.geterror())}")
         values = values.reshape(-1, self.shape[2])
         return values[start:stop] if is_tiled else values
 
@@ -94,7 +94,7 @@ def write_tiff_stack(path: Path, images: np.ndarray, description: str) -> None:
             for number, image in enumerate(images)
         )
         if not (writer.close() and written):
-            raise OSError(f"the TIFF cannot be written: {cause(writer.geterror())}")
+            raise OSError(f"the TIFF cannot be written: {cause_in(writer.geterror())}")
     # On a full disk, OpenImageIO loses the last buffer without a word.
     if not _ends_with(path, count, images[-1].astype(np.float32)):
         raise OSError("the TIFF was cut short; is the disk full?")
