@@ -185,5 +185,6 @@ def test_two_processes_finish_a_killed_run_as_one_would(run):
     )
     assert both.returncode == 0, both.stderr
     assert "continuing from step 2" in both.stderr
+    assert "warning:" not in both.stderr
     assert both.stdout.count("Wrote") == 1
     torch.testing.assert_close(weights("two"), weights("one"), atol=1e-5, rtol=0)

@@ -30,8 +30,10 @@ def run(settings=SETTINGS, loss=TASK.loss, data=TASK, **options):
 def test_learns(optimizer, precision, device):
     torch.manual_seed(0)
     net = rv.ResNet(1, 4, 1).to(device.device)
-    before = evaluate(net, TASK.score, TASK)
+    before, dtypes = evaluate(net, TASK.score, TASK), set()
+    net.head.register_forward_hook(lambda _, __, result: dtypes.add(result.dtype))
     train(net, TASK.loss, TASK, Settings(30, 2, 0.03, optimizer, precision=precision))
+    assert dtypes == {getattr(torch, precision)}
     assert evaluate(net, TASK.score, TASK) > before + 2
 
 
@@ -190,6 +192,15 @@ def test_search_ranks_trials_and_survives_divergence():
         trials = search(score, {"gain": [math.inf, -1, 1]})
     assert [trial.values["gain"] for trial in trials] == [1, -1, math.inf]
     assert len(search(lambda a, b: a * b, {"a": [1, 2], "b": [3, 4]}, trials=3)) == 3
+
+
+def test_a_slice_of_noise_gives_way_to_the_next():
+    torch.manual_seed(0)
+    noise = torch.randn(4, 96, 96, dtype=torch.complex64)
+    x, _, _ = KSpace([rv.mri.phantom_scan((96, 96), 4).kspace[0], noise])[1]
+    assert x.abs().max().item() == pytest.approx(1)
+    with pytest.raises(ValueError, match="only noise"):
+        KSpace([noise])[0]
 
 
 def test_kspace_examples_have_unit_scale_and_need_full_sampling():

@@ -5,6 +5,7 @@ import math
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
@@ -110,6 +111,9 @@ def train(
         objective: nn.Module = _Objective(model, loss, settings)
         if team.size() > 1:
             objective = DistributedDataParallel(objective, find_unused_parameters=True)
+            # Channels-last gradients cost a small copy, about which a user can do nothing.
+            stack.enter_context(warnings.catch_warnings())
+            warnings.filterwarnings("ignore", "Grad strides do not match")
         signals = stack.enter_context(_deferred_signals())
         kept = last = time.monotonic()
         for batch in batches(data, settings, run.progress.step, workers):

@@ -119,7 +119,7 @@ class Restoration(_Measured):
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor, LinearOperator]:
         x = _item(self.images, index)
-        A = self.operator(tuple(x.shape[1:]))
+        A = self.operator((x.shape[1], x.shape[2]))
         y = A.cpu()(x[None])[0]
         return x, y + self._level() * torch.randn_like(y), A
 
@@ -128,7 +128,8 @@ class KSpace(_Measured):
     """Undersamples fully sampled slices (coils, H, W) by a new random mask of columns each time.
 
     The maps come from the kept samples, and the target is the full data combined through them,
-    scaled to a peak of 1. `noise_std` is added to what the scan already has.
+    scaled to a peak of 1. `noise_std` is added to what the scan already has. A slice whose
+    maps are all 0, as those of noise often are, gives way to the next.
     """
 
     def __init__(self, slices: Examples, acceleration: float = 4, noise_std: Noise = 0.0) -> None:
@@ -136,6 +137,12 @@ class KSpace(_Measured):
         self.acceleration = acceleration
 
     def __getitem__(self, index: int) -> tuple[Tensor, Tensor, LinearOperator]:
+        for offset in range(len(self)):
+            if example := self._example((index + offset) % len(self)):
+                return example
+        raise ValueError("slices: expected an object in at least one, got only noise")
+
+    def _example(self, index: int) -> tuple[Tensor, Tensor, LinearOperator] | None:
         kspace = _item(self.images, index)[None].to(torch.complex64)
         check_full_kspace(f"slice {index}", kspace[0])
         kspace = kspace / largest_component(kspace)
@@ -143,7 +150,8 @@ class KSpace(_Measured):
         mask = random_mask(len(columns), self.acceleration) & columns
         maps = espirit(kspace, mask) if kspace.shape[1] > 1 else None
         x = MRI(columns, maps).adjoint(kspace)
-        peak = float(x.abs().max()) or 1.0  # The maps of a slice with no object may all be 0.
+        if (peak := x.abs().max()) == 0:
+            return None
         y = (kspace / peak + self._level() * torch.randn_like(kspace)) * mask
         return x[0] / peak, y[0], MRI(mask, maps)
 
