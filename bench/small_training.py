@@ -3,7 +3,8 @@
 one-image: trained on a single image, a patchwise Neumann network beats a whole-image one.
 run-longer: an equilibrium model keeps its quality when it runs four times longer than in training.
 
-Both deblur. They train on train400 and test on Set12, in the folder that RESOLVENT_DATA names.
+Both deblur train400, in the folder that RESOLVENT_DATA names. They are scored on its last images,
+which no run trains on, so that trying settings here spends no test set.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from torch import Tensor, nn
 import resolvent as rv
 
 NOISE_STD = 0.02
+HELD_OUT = 16
 
 
 class Denoiser(nn.Module):
@@ -37,9 +39,10 @@ class Denoiser(nn.Module):
         return self.gain * x + self.layers(x)
 
 
-def crops(folder: str, side: int, count: int) -> Tensor:
-    """The middle of each of the first images."""
-    paths = sorted((Path(os.environ["RESOLVENT_DATA"]) / folder).glob("*.png"))[:count]
+def crops(side: int, held_out: bool = False) -> Tensor:
+    """The middle of each training image, or of each that is held out."""
+    paths = sorted((Path(os.environ["RESOLVENT_DATA"]) / "train400").glob("*.png"))
+    paths = paths[-HELD_OUT:] if held_out else paths[:-HELD_OUT]
     images = [rv.io.read_image(path) for path in paths]
     corners = [[(n - side) // 2 for n in image.shape[1:]] for image in images]
     pairs = zip(images, corners, strict=True)
@@ -69,23 +72,25 @@ def score(model: Callable[..., Tensor], x: Tensor) -> float:
     return rv.metrics.psnr(model(*measure(x)).clamp(0, 1), x).mean().item()
 
 
-def one_image(test: Tensor, options: argparse.Namespace) -> None:
+def one_image(validation: Tensor, options: argparse.Namespace) -> None:
     priors = {
         "whole image": rv.NoiseEstimate,
         "patchwise": lambda net: rv.NoiseEstimate(rv.Patchwise(net)),
     }
-    print(f"no prior: {score(rv.NeumannNetwork(torch.zeros_like, 4), test):.2f} dB", flush=True)
-    for index, image in enumerate(crops("train400", options.side, options.images)):
+    print(
+        f"no prior: {score(rv.NeumannNetwork(torch.zeros_like, 4), validation):.2f} dB", flush=True
+    )
+    for index, image in enumerate(crops(options.side)[: options.images]):
         for name, prior in priors.items():
             torch.manual_seed(options.seed)
             net = rv.UNet(1, (8, 16, 32), (1, 1, 1)) if options.unet else Denoiser()
             model = rv.NeumannNetwork(prior(net), 4)
             train(model, lambda x=image[None]: (x, *measure(x)), options.steps, 2e-3)
-            print(f"image {index}, {name:<12}{score(model, test):6.2f} dB", flush=True)
+            print(f"image {index}, {name:<12}{score(model, validation):6.2f} dB", flush=True)
 
 
-def run_longer(test: Tensor, options: argparse.Namespace) -> None:
-    images, n = crops("train400", 32, 400), options.iterations
+def run_longer(validation: Tensor, options: argparse.Namespace) -> None:
+    images, n = crops(32), options.iterations
 
     def batch() -> tuple:
         x = images[torch.randint(len(images), (4,))]
@@ -101,7 +106,9 @@ def run_longer(test: Tensor, options: argparse.Namespace) -> None:
         train(model, batch, options.steps, 2e-3)
         for iterations in (n, 4 * n):
             setattr(model, length, iterations)
-            print(f"{name:<12}{iterations:4} iterations{score(model, test):7.2f} dB", flush=True)
+            print(
+                f"{name:<12}{iterations:4} iterations{score(model, validation):7.2f} dB", flush=True
+            )
 
 
 def main() -> None:
@@ -115,9 +122,9 @@ def main() -> None:
     parser.add_argument("--iterations", type=int, default=15, help="run-longer: in training")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    test = crops("set12", 128, 12)
-    print(f"the blurred images: {score(lambda y, A: y, test):.2f} dB", flush=True)
-    claims[options.claim](test, options)
+    validation = crops(128, held_out=True)
+    print(f"the blurred images: {score(lambda y, A: y, validation):.2f} dB", flush=True)
+    claims[options.claim](validation, options)
 
 
 if __name__ == "__main__":

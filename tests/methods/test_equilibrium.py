@@ -168,3 +168,19 @@ def test_epsilon_is_the_norm_of_the_jacobian_less_the_identity():
     found = rv.check_contraction(rv.ProximalStep(net), y, A, x=y)
     assert found.epsilon == pytest.approx(torch.linalg.matrix_norm(jacobian, 2).item(), rel=1e-3)
     assert found
+
+
+def test_each_item_is_checked_against_its_own_spectrum():
+    y, step = torch.ones(2, 1, 1, 2), rv.ProximalStep(lambda x: 0.9 * x)
+    masks = torch.tensor([[1, 0.9], [0.1, 0.07]]).view(y.shape)
+    alone = rv.check_contraction(step, y[1:], rv.Inpaint(masks[1:]))
+    both = rv.check_contraction(step, y, rv.Inpaint(masks))
+    assert both
+    assert both == pytest.approx((alone.bound, 0.1, alone.mu, 1), rel=2e-3)
+
+
+def test_a_denoiser_with_no_derivative_does_not_pass_for_a_constant():
+    step, problem = rv.ProximalStep(lambda x: 5 * x.detach()), measured("identity")
+    with pytest.raises(ValueError, match="epsilon: it cannot be measured"):
+        rv.check_contraction(step, *problem)
+    assert rv.check_contraction(step, *problem, epsilon=4).epsilon == 4

@@ -3,6 +3,7 @@
 import copy
 import json
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -69,8 +70,8 @@ CONFIGURED = METHODS | {
     "settings": lambda: rv.Equilibrium(
         rv.ADMMStep(Tiny(), nn.Parameter(torch.tensor([0.1, 0.2])), 0, 3, trainable=False),
         rv.Broyden(2),
-        0,
-        4,
+        np.float32(0),
+        np.int64(4),
     )
 }
 
@@ -174,6 +175,11 @@ def test_swapped_arguments_are_refused(method):
         (lambda: rv.Equilibrium(rv.ADMMStep(Tiny()), {"name": "newton"}), "expected a name"),
         (lambda: rv.Postprocessor(nn.MaxPool2d(2))(*measured("blur")), r"net\(x\): expected shape"),
         (lambda: rv.Postprocessor(Tiny(), start="fbp")(*measured("blur")), "expected a Radon"),
+        (lambda: rv.ADMMStep(Tiny(), torch.tensor(torch.nan)), "lam: expected positive finite"),
+        (lambda: rv.NeumannNetwork(Tiny(), 2, True), "step_size: expected a number, got bool"),
+        (lambda: rv.Unrolled([rv.ProximalStep(Tiny()), rv.ADMMStep(Tiny())]), "same kind of state"),
+        (lambda: rv.SplittingStep(Tiny())(*measured("blur")), "put it in a loop"),
+        (lambda: rv.PlugAndPlay(nn.Identity())(*measured("blur")), r"denoiser\(x, noise_std\)"),
         (lambda: rv.IAGAN(Tiny()), "expected rv.CSGM"),
     ],
 )
@@ -185,3 +191,17 @@ def test_bad_arguments(build, message):
 def test_a_real_network_on_complex_images_is_told_the_remedy():
     with pytest.raises(RuntimeError, match=r"rv\.Complex"):
         rv.Postprocessor(nn.Conv2d(1, 1, 1))(*measured("mri"))
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net: rv.NeumannNetwork(rv.NoiseEstimate(net), 2),
+        lambda net: rv.Unrolled(rv.GradientStep(net), 2),
+        lambda net: rv.Equilibrium(rv.SplittingStep(net)),
+        lambda net: rv.Postprocessor(net, residual=True),
+    ],
+)
+def test_a_network_may_work_in_place(build):
+    problem = measured("blur")
+    assert torch.equal(build(lambda x: x.mul_(0.5))(*problem), build(lambda x: x / 2)(*problem))

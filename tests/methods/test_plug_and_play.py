@@ -67,7 +67,9 @@ def test_falling_noise_levels_beat_the_best_quadratic_penalty_at_any_scale(opera
 
 def test_the_levels_fall_geometrically_to_the_noise():
     (y, _), levels = scanned("identity"), []
-    model = rv.PlugAndPlay(lambda x, level: levels.append(level.item()) or x, 3, first_level=0.18)
+    model = rv.PlugAndPlay(
+        lambda x, level: levels.append(level.item()) or x, 3, first_level=0.18, last_level=1
+    )
     model(y, rv.Inpaint(torch.ones(32, 32)), noise_std=0.02 * y.max())
     assert levels == pytest.approx([0.18, 0.06, 0.02], rel=0.02)
 
@@ -111,3 +113,19 @@ def test_the_deep_image_prior_fits_data_of_any_scale():
     x = model(y, A)
     assert_near(A(x), y, 0.1)
     assert_near(model(1e-9 * y, A), 1e-9 * x, 1e-6)
+
+
+def test_falling_levels_end_at_the_minimum_of_the_denoisers_penalty():
+    """The proximal map of level² 100 |x|² / 2. Splitting alone ends far from that minimum."""
+    y, A = scanned("inpaint")
+    model = rv.PlugAndPlay(lambda x, level: x / (1 + 100 * level**2), 20, strength=1)
+    noise = 0.05 * y.max()
+    assert_near(model(y, A, noise), rv.solve(A, A.adjoint(y), 100 * 0.05**2).value, 0.02)
+
+
+def test_exact_data_need_no_denoiser_and_the_noise_level_has_no_derivative():
+    model, noise = rv.PlugAndPlay(lambda x, level: x / level), torch.zeros(1, requires_grad=True)
+    x = model(blocks(), rv.Identity(), noise)
+    assert_near(x, blocks(), 1e-6)
+    with pytest.raises(NotImplementedError, match="has no derivatives"):
+        x.sum().backward()

@@ -1,6 +1,7 @@
 """The steps, their weights, and `Unrolled`."""
 
 import copy
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -82,11 +83,14 @@ def test_a_weight_stays_positive_and_finite(sign):
     assert sign * step.weight(problem) < sign * 0.05
 
 
-def test_a_weight_given_as_a_tensor_gets_its_gradient():
+@pytest.mark.parametrize("tied", [True, False])
+def test_a_weight_given_as_a_tensor_gets_its_gradient(tied):
     y, A = measured("inpaint")
     lam = torch.tensor([0.1, 0.2], dtype=torch.float64, requires_grad=True)
     net = Tiny().double()
-    assert torch.autograd.gradcheck(lambda w: rv.Unrolled(rv.ADMMStep(net, w), 2)(y, A).sum(), lam)
+    assert torch.autograd.gradcheck(
+        lambda w: rv.Unrolled(rv.ADMMStep(net, w), 2, tied=tied)(y, A).sum(), lam
+    )
 
 
 def test_untied_blocks_start_alike_and_learn_apart():
@@ -132,3 +136,26 @@ def test_modl_compiles_whole():
     model = rv.Unrolled(rv.SplittingStep(Tiny(), tol=0, max_iter=3), 1)
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     assert_near(compiled(y, A), model(y, A), 1e-5)
+
+
+@pytest.mark.parametrize("trainable", [True, False])
+def test_what_the_constructor_was_told_of_a_weight_stays(trainable):
+    step = rv.SplittingStep(torch.tanh, 0.1, trainable=trainable).requires_grad_(not trainable)
+    assert step.config()["trainable"] == trainable
+    assert not step.weight.log_gain.requires_grad
+    assert list(step.state_dict()) == ["weight.log_gain"]
+    with pytest.raises(AttributeError, match="build a new SplittingStep"):
+        step.lam = 0.2
+
+
+def test_an_operator_needs_no_hash():
+    @dataclass
+    class Gain(rv.LinearOperator):
+        gain: float
+
+        def forward(self, x):
+            return self.gain * x
+
+        adjoint = forward
+
+    assert Problem(torch.ones(1, 4), Gain(2)).curvature() == pytest.approx(4)

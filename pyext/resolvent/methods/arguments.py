@@ -23,11 +23,16 @@ class Configured(nn.Module):
 
     def config(self) -> dict[str, Any]:
         """`type(self)(**self.config())` builds this module again, ready for its state dict."""
-        return {name: getattr(self, name) for name in self.arguments}
+        return {name: _plain(getattr(self, name)) for name in self.arguments}
 
     def extra_repr(self) -> str:
         shown = (item for item in self.config().items() if item[0] not in ("step", *self._modules))
         return ", ".join(f"{name}={value!r}" for name, value in shown)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy number as Python's, which a model file can hold."""
+    return value.item() if hasattr(value, "item") and not callable(value) else value
 
 
 def check_net(name: str, net: Net) -> Net:
@@ -45,7 +50,7 @@ def check_count(name: str, value: int, least: int = 0) -> int:
 
 
 def check_positive(name: str, value: float) -> float:
-    if not isinstance(value, Real):
+    if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name}: expected a number, got {type(value).__name__}")
     if not 0 < float(value) < math.inf:
         raise ValueError(f"{name}: expected a finite positive number, got {value}")
@@ -55,7 +60,8 @@ def check_positive(name: str, value: float) -> float:
 def apply_net(net: Net, x: Tensor, *more: Any) -> Tensor:
     """net(x), of the shape of x and at least its precision, whatever autocast made of it."""
     try:
-        result = net(x, *more)
+        # Most callers use x again, and a network may work in place.
+        result = net(x.clone(), *more)
     except RuntimeError as error:
         if x.is_complex():
             error.add_note("The images are complex: run a real network as rv.Complex(net).")
@@ -64,10 +70,10 @@ def apply_net(net: Net, x: Tensor, *more: Any) -> Tensor:
     return result.to(torch.promote_types(result.dtype, x.dtype))
 
 
-def without_derivatives(method: nn.Module, x: Tensor, y: Tensor, A: LinearOperator) -> Tensor:
-    """x, whose derivative by y or by a tensor of A raises rather than being silently zero."""
+def without_derivatives(method: nn.Module, x: Tensor, A: LinearOperator, *inputs: Any) -> Tensor:
+    """x, whose derivative by an input or a tensor of A raises rather than being silently zero."""
     if not (torch.is_grad_enabled() or in_forward_mode()):
         return x
     refusal = f"{type(method).__name__} has no derivatives: detach its result"
     # One product finds whichever tensors the operator uses.
-    return Final.apply(x, refusal, y, A(x))
+    return Final.apply(x, refusal, A(x), *(v for v in inputs if isinstance(v, Tensor)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from resolvent._checks import check_like
+from resolvent._checks import check_like, over_items
 from resolvent.methods.arguments import Net, apply_net
 from resolvent.methods.problem import Problem
 from resolvent.methods.steps import Step, check_step
@@ -66,16 +66,35 @@ def check_contraction(
                 check_like("x", x, like)
                 images = [x]
             epsilon = _worst([_distance_from_identity(step.net, image) for image in images])
-        L = (1 + _MARGIN) * A.norm(like) ** 2
-        mu = max((1 - _MARGIN) * L - largest_eigenvalue(lambda v: L * v - A.normal(v), like), 0.0)
-    weights = step.weight(problem).tolist()
-    bound = _worst([step.contraction_bound(weight, epsilon, mu, L) for weight in weights])
-    return Contraction(bound, epsilon, mu, L)
+        # An item's weight must meet its own spectrum. Items that agree in both are taken together.
+        traits = torch.stack([step.weight(problem), problem.curvature()], 1)
+        kinds, kind_of_item = traits.unique(dim=0, return_inverse=True)
+        spectra = [_spectrum(A, like, kind_of_item == kind) for kind in range(len(kinds))]
+    pairs = zip(kinds[:, 0].tolist(), spectra, strict=True)
+    bound = _worst([step.contraction_bound(weight, epsilon, *ends) for weight, ends in pairs])
+    return Contraction(bound, epsilon, min(mu for mu, _ in spectra), max(L for _, L in spectra))
+
+
+def _spectrum(A: LinearOperator, like: Tensor, items: Tensor) -> tuple[float, float]:
+    """mu and L, over the chosen items."""
+
+    def largest(apply: Net) -> float:
+        return largest_eigenvalue(lambda v: torch.where(over_items(items, v), apply(v), 0), like)
+
+    L = (1 + _MARGIN) * largest(A.normal)
+    return max((1 - _MARGIN) * L - largest(lambda v: L * v - A.normal(v)), 0.0), L
 
 
 def _distance_from_identity(net: Net, x: Tensor) -> float:
     """|J - I| for the Jacobian J of `net` at x."""
-    transposed = torch.func.vjp(lambda v: apply_net(net, v) - v, x)[1]
+
+    def change(v: Tensor) -> Tensor:
+        result = apply_net(net, v)
+        if not result.requires_grad:
+            raise ValueError("epsilon: it cannot be measured, as net has no derivative; give it")
+        return result - v
+
+    transposed = torch.func.vjp(change, x)[1]
     # The transpose of that linear map is the product itself, with no more calls of the network.
     product = torch.func.vjp(lambda v: transposed(v)[0], torch.zeros_like(x))[1]
     return largest_eigenvalue(lambda v: transposed(product(v)[0])[0], x) ** 0.5

@@ -1,9 +1,8 @@
 """|A|² for each batch item: the unit of every default step size and weight."""
 
-from weakref import WeakKeyDictionary
-
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from resolvent._checks import over_items
 from resolvent.methods.measurement import rms
@@ -16,7 +15,8 @@ _PRODUCTS = 12
 _PRIME = 2**31 - 1
 _GOLDEN_SHARE = 1327217885
 
-_memos: WeakKeyDictionary[LinearOperator, Memo] = WeakKeyDictionary()
+# By identity: an operator that is a dataclass has no hash.
+_memos = WeakIdKeyDictionary()
 
 
 def curvature(A: LinearOperator, like: Tensor) -> Tensor:

@@ -29,7 +29,13 @@ class Frozen(Configured):
 
     def forward(self, x: Tensor, noise_std: float | Tensor | None = None) -> Tensor:
         noise_std = self.noise_std if noise_std is None else noise_std
-        return self.net(x) if noise_std is None else self.net(x, noise_std)
+        if noise_std is None:
+            return self.net(x)
+        try:
+            return self.net(x, noise_std)
+        except TypeError as error:
+            error.add_note("This method calls its denoiser as denoiser(x, noise_std).")
+            raise
 
 
 class NoiseEstimate(Configured):

@@ -77,7 +77,7 @@ class _Fitted(Configured):
         with torch.inference_mode(False), torch.enable_grad(), full_precision(y):
             fit = _Fit(y, A)
             x = self._reconstruct(fit) if len(y) else fit.like
-        return without_derivatives(self, x, y, A)
+        return without_derivatives(self, x, A, y)
 
     def _reconstruct(self, fit: _Fit) -> Tensor:
         raise NotImplementedError

@@ -1,19 +1,17 @@
 """Neumann networks (Gilton 2021, sections 2.3 and 2.4)."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from resolvent._checks import over_items
 from resolvent.convergence import DEFAULT_MAX_ITER, check_stopping
-from resolvent.methods.arguments import Configured, Net, apply_net, check_count, check_net
+from resolvent.methods.arguments import Net, apply_net, check_count, check_net
 from resolvent.methods.problem import Problem
-from resolvent.methods.weight import Initial, Weight, default_lam
+from resolvent.methods.weight import Initial, Weight, Weighted, default_lam
 from resolvent.operators import LinearOperator
 
 
-class NeumannNetwork(Configured):
+class NeumannNetwork(Weighted):
     """Σⱼ (I - ηAᴴA - R)ʲ η Aᴴy over j = 0 to `blocks`, called as model(y, A).
 
     Preconditioned, it is Σⱼ (λT - R)ʲ T Aᴴy with T = (AᴴA + λI)⁻¹, for which `tol` and `max_iter`
@@ -47,9 +45,6 @@ class NeumannNetwork(Configured):
             if lam is not None:
                 raise ValueError("lam: only a network with preconditioned=True has one")
             self.weight = Weight("step_size", step_size, torch.reciprocal, trainable)
-
-    def config(self) -> dict[str, Any]:
-        return super().config() | self.weight.config()
 
     def forward(self, y: Tensor, A: LinearOperator) -> Tensor:
         problem = Problem(y, A)

@@ -19,7 +19,7 @@ from resolvent.methods.curvature import curvature
 from resolvent.methods.denoisers import Frozen
 from resolvent.methods.equilibrium import Equilibrium
 from resolvent.methods.measurement import Measurement
-from resolvent.methods.problem import check_measurements
+from resolvent.methods.problem import Problem, check_measurements
 from resolvent.methods.steps import ADMMStep, ProximalStep, SplittingStep, Step
 from resolvent.methods.unrolled import Unrolled
 from resolvent.methods.weight import Initial
@@ -64,17 +64,21 @@ def _loop(step: Step, n: int | None) -> Unrolled | Equilibrium:
 
 
 class PlugAndPlay(Configured):
-    """Splitting, with denoiser(x, noise_std) at a level that falls geometrically over `n` calls.
+    """ADMM, with denoiser(x, noise_std) at a level that falls geometrically over `n` calls.
 
     The denoiser gets images that peak near 1 and a level for each item, (B,), so the data may
     have any scale. The result has no derivatives.
+
+    Without ADMM's multiplier, each call would smooth again what the data had settled, and what
+    they leave open would fill in only slowly.
 
     Args:
         denoiser: It is copied and frozen.
         n: The number of its calls. A solve comes between each two.
         first_level: The first noise level, as a share of the image's peak.
         last_level: The last, as a multiple of the data's noise in the units of the image.
-        strength: At level σ, a solve has lam = strength (the data's noise / σ)².
+        strength: At level σ, a solve has lam = strength (the data's noise / σ)². Under about 0.5,
+            it lets through more noise than the denoiser is told of, and quality falls fast.
     """
 
     arguments = ("denoiser", "n", "first_level", "last_level", "strength")
@@ -85,8 +89,8 @@ class PlugAndPlay(Configured):
         n: int = 12,
         *,
         first_level: float = 0.19,
-        last_level: float = 1.0,
-        strength: float = 0.3,
+        last_level: float = 1.1,
+        strength: float = 0.75,
     ) -> None:
         super().__init__()
         self.denoiser = denoiser if isinstance(denoiser, Frozen) else Frozen(denoiser)
@@ -110,13 +114,15 @@ class PlugAndPlay(Configured):
                 peak = rough_peak(data)
             x = data.rough_image / over_items(peak, data.rough_image)
             if type(A) is Identity:
-                x = apply_net(self.denoiser, x, noise / peak)
+                # A denoiser may divide by its level.
+                denoised = apply_net(self.denoiser, x, torch.where(noise == 0, 1, noise / peak))
+                x = torch.where(over_items(noise, x) == 0, x, denoised)
             else:
-                x = self._split(data, peak, x, noise / peak)
+                x = self._iterate(data, peak, x, noise / peak)
             x = x * over_items(peak * data.unit, x)
-        return without_derivatives(self, x, y, A)
+        return without_derivatives(self, x, A, y, noise_std)
 
-    def _split(self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor) -> Tensor:
+    def _iterate(self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor) -> Tensor:
         # Between the typical singular value and the largest, which is a constant image's.
         with full_precision(x):
             gain = (data.gain * curvature(data.A, x).sqrt()).sqrt()
@@ -125,16 +131,13 @@ class PlugAndPlay(Configured):
         last = self.last_level * noise / gain
         fall = (last / last.clamp(min=self.first_level)) ** (1 / (self.n - 1))
         levels = [last / fall**left for left in reversed(range(self.n))]
-        steps = [
-            SplittingStep(
-                partial(self.denoiser, noise_std=level),
-                self.strength * (noise / following) ** 2,
-                _SOLVE_TOL,
-            )
-            for level, following in pairwise(levels)
-        ]
-        x = Unrolled(steps)(data.y / over_items(peak, data.y), data.A, x)
-        return apply_net(self.denoiser, x, last)
+        problem, u = Problem(data.y / over_items(peak, data.y), data.A), torch.zeros_like(x)
+        for level, following in pairwise(levels):
+            lam = self.strength * (noise / following) ** 2
+            step = ADMMStep(partial(self.denoiser, noise_std=level), lam, _SOLVE_TOL)
+            # The multiplier is lam u. It carries over as lam grows.
+            x, u = step((x, u * over_items(fall**2, u)), problem)
+        return apply_net(self.denoiser, x - u, last)
 
 
 def rough_peak(data: Measurement) -> Tensor:

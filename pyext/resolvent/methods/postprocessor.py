@@ -3,8 +3,9 @@
 from torch import Tensor
 
 from resolvent.methods.arguments import Configured, Net, apply_net, check_net
-from resolvent.methods.problem import Problem
+from resolvent.methods.problem import Problem, check_measurements
 from resolvent.operators import LinearOperator, Radon
+from resolvent.solvers.implicit import full_precision
 
 
 class Postprocessor(Configured):
@@ -23,10 +24,12 @@ class Postprocessor(Configured):
         self.net, self.residual, self.start = check_net("net", net), residual, start
 
     def forward(self, y: Tensor, A: LinearOperator) -> Tensor:
+        check_measurements(y, A)
         if self.start == "adjoint":
             x = Problem(y, A).first_image()
         elif isinstance(A, Radon):
-            x = A.fbp(y)
+            with full_precision(y):
+                x = A.fbp(y)
         else:
             raise TypeError(f"A: expected a Radon for start='fbp', got {type(A).__name__}")
         result = apply_net(self.net, x)

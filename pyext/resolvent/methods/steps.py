@@ -7,12 +7,12 @@ from torch import Tensor
 
 from resolvent._checks import check_like, over_items
 from resolvent.convergence import DEFAULT_MAX_ITER, check_stopping
-from resolvent.methods.arguments import Configured, Net, apply_net, check_net
+from resolvent.methods.arguments import Net, apply_net, check_net
 from resolvent.methods.problem import Problem
-from resolvent.methods.weight import Initial, Weight, default_lam
+from resolvent.methods.weight import Initial, Weight, Weighted, default_lam
 
 
-class Step(Configured):
+class Step(Weighted):
     """state ← step(state, problem). A loop runs it, and the state is usually the image.
 
     `weight(problem)` is the step size or lam in force, (B,). It is learned if `trainable`.
@@ -24,8 +24,13 @@ class Step(Configured):
         super().__init__()
         self.net, self.weight = check_net("net", net), weight
 
-    def config(self) -> dict[str, Any]:
-        return super().config() | self.weight.config()
+    def __call__(self, state: Any, problem: Problem) -> Any:
+        if not isinstance(problem, Problem):
+            raise TypeError(
+                f"problem: expected a Problem, got {type(problem).__name__}. To call a step as "
+                "model(y, A), put it in a loop: rv.Unrolled(step, n) or rv.Equilibrium(step)"
+            )
+        return super().__call__(state, problem)
 
     def start(self, problem: Problem, x0: Tensor | None = None) -> Any:
         """The first state, from the image `x0` if given."""

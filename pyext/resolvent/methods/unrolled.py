@@ -23,6 +23,8 @@ class Unrolled(Configured):
     step. With `checkpoint`, training keeps only the states, and runs each block a second time.
     """
 
+    arguments = ("step", "n", "checkpoint")
+
     def __init__(
         self,
         step: Step | Sequence[Step],
@@ -46,7 +48,7 @@ class Unrolled(Configured):
 
     def config(self) -> dict[str, Any]:
         step = self.step if isinstance(self.step, Step) else list(self.step)
-        return {"step": step, "n": self.n, "checkpoint": self.checkpoint}
+        return super().config() | {"step": step}
 
     def forward(self, y: Tensor, A: LinearOperator, x0: Tensor | None = None) -> Tensor:
         """`x0` replaces the step's own first image."""
@@ -65,10 +67,15 @@ class Unrolled(Configured):
             yield step.image(state)
 
     def _blocks(self) -> list[Any]:
+        check_count("n", self.n, 1)
         if isinstance(self.step, Step):
             return [self.step] * self.n
         if len(self.step) != self.n:
             raise ValueError(f"n: expected {len(self.step)}, the number of steps, got {self.n}")
+        # `image` reads a step's state, so steps that share it can follow one another.
+        if len({type(step).image for step in self.step}) > 1:  # type: ignore[attr-defined]
+            kinds = sorted({type(step).__name__ for step in self.step})
+            raise TypeError(f"step: expected steps with the same kind of state, got {kinds}")
         return list(self.step)
 
 

@@ -1,12 +1,14 @@
 """A step size or a weight that is learned and stays positive."""
 
+import copy
 from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
 from resolvent._checks import per_item, real_dtype, values_are_readable
-from resolvent.methods.arguments import check_positive
+from resolvent.methods.arguments import Configured, check_positive
 from resolvent.methods.problem import Problem
 
 Initial = float | Sequence[float] | Tensor | None
@@ -23,6 +25,7 @@ class Weight(nn.Module):
     """
 
     initial: float | Tensor | None
+    log_gain: Tensor
 
     def __init__(
         self, name: str, initial: Initial, default: Callable[[Tensor], Tensor], trainable: bool
@@ -32,14 +35,22 @@ class Weight(nn.Module):
             values = [check_positive(name, value) for value in initial]
             initial = torch.tensor(values, dtype=torch.float64, device="cpu")
         elif isinstance(initial, Tensor):
-            if initial.is_cpu and values_are_readable(initial) and (initial <= 0).any():
-                raise ValueError(f"{name}: expected positive values, got {initial.tolist()}")
+            readable = initial.is_cpu and values_are_readable(initial)
+            if readable and not ((initial > 0) & initial.isfinite()).all():
+                raise ValueError(f"{name}: expected positive finite values, got {initial.tolist()}")
         elif initial is not None:
             initial = check_positive(name, initial)  # type: ignore[arg-type]
-        self.name, self.default = name, default
+        self.name, self.default, self.trainable = name, default, bool(trainable)
         # Even a parameter stays out of the state, whose keys must not depend on the argument.
         vars(self)["initial"] = initial
-        self.log_gain = nn.Parameter(torch.zeros(()), requires_grad=trainable)
+        self.log_gain = (nn.Parameter if trainable else nn.Buffer)(torch.zeros(()))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A starting tensor is the caller's. A copy of it would take its gradient away."""
+        twin = memo[id(self)] = copy.copy(self)
+        own = {name: value for name, value in vars(self).items() if name != "initial"}
+        vars(twin).update(copy.deepcopy(own, memo))
+        return twin
 
     def forward(self, problem: Problem) -> Tensor:
         like = problem.back_projection
@@ -53,7 +64,21 @@ class Weight(nn.Module):
     def config(self) -> dict[str, float | list[float] | bool | None]:
         """Its share of its owner's configuration."""
         initial = self.initial.tolist() if isinstance(self.initial, Tensor) else self.initial
-        return {self.name: initial, "trainable": self.log_gain.requires_grad}
+        return {self.name: initial, "trainable": self.trainable}
+
+
+class Weighted(Configured):
+    """A module with a `weight`, which holds two more of its constructor's arguments."""
+
+    weight: Weight
+
+    def config(self) -> dict[str, Any]:
+        return super().config() | self.weight.config()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(self, "weight") and name in (self.weight.name, "trainable"):
+            raise AttributeError(f"{name}: it is fixed; build a new {type(self).__name__}")
+        super().__setattr__(name, value)
 
 
 def default_lam(curvature: Tensor) -> Tensor:
