@@ -175,7 +175,6 @@ def test_swapped_arguments_are_refused(method):
         (lambda: rv.Equilibrium(rv.ADMMStep(Tiny()), {"name": "newton"}), "expected a name"),
         (lambda: rv.Postprocessor(nn.MaxPool2d(2))(*measured("blur")), r"net\(x\): expected shape"),
         (lambda: rv.Postprocessor(Tiny(), start="fbp")(*measured("blur")), "expected a Radon"),
-        (lambda: rv.ADMMStep(Tiny(), torch.tensor(torch.nan)), "lam: expected positive finite"),
         (lambda: rv.NeumannNetwork(Tiny(), 2, True), "step_size: expected a number, got bool"),
         (lambda: rv.Unrolled([rv.ProximalStep(Tiny()), rv.ADMMStep(Tiny())]), "same kind of state"),
         (lambda: rv.SplittingStep(Tiny())(*measured("blur")), "put it in a loop"),

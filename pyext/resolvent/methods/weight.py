@@ -35,9 +35,9 @@ class Weight(nn.Module):
             values = [check_positive(name, value) for value in initial]
             initial = torch.tensor(values, dtype=torch.float64, device="cpu")
         elif isinstance(initial, Tensor):
-            readable = initial.is_cpu and values_are_readable(initial)
-            if readable and not ((initial > 0) & initial.isfinite()).all():
-                raise ValueError(f"{name}: expected positive finite values, got {initial.tolist()}")
+            # A NaN passes, and spoils only its own item.
+            if initial.is_cpu and values_are_readable(initial) and (initial <= 0).any():
+                raise ValueError(f"{name}: expected positive values, got {initial.tolist()}")
         elif initial is not None:
             initial = check_positive(name, initial)  # type: ignore[arg-type]
         self.name, self.default, self.trainable = name, default, bool(trainable)
