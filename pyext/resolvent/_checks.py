@@ -1,6 +1,6 @@
 """Argument rules that ops, their references and the solvers share."""
 
-from numbers import Real
+from numbers import Integral, Real
 
 import torch
 from torch import Tensor
@@ -25,6 +25,16 @@ def check_like(name: str, value: Tensor, model: Tensor) -> None:
     check_data(name, value, model.device)
     if value.shape != model.shape:
         raise ValueError(f"{name}: expected shape {tuple(model.shape)}, got {tuple(value.shape)}")
+
+
+def check_count(name: str, value: object, least: int = 0, most: int | None = None) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"{name}: expected an integer, got {type(value).__name__}")
+    count = int(value)
+    if count < least or (most is not None and count > most):
+        bounds = f"at least {least}" if most is None else f"{least} to {most}"
+        raise ValueError(f"{name}: expected {bounds}, got {count}")
+    return count
 
 
 def working_dtype(*tensors: Tensor | None, complex: bool = False) -> torch.dtype:

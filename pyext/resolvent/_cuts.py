@@ -6,14 +6,19 @@ blocks of pairs, and `cut_tables` turns those into scores. See csrc/ops/cut_scor
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Integral
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from resolvent._checks import check_tensor, per_item, values_are_readable, working_dtype
+from resolvent._checks import (
+    check_count,
+    check_tensor,
+    per_item,
+    values_are_readable,
+    working_dtype,
+)
 
 # The columns of a frame's sums. Its sum of unit features starts at TALLIES.
 NET_CHANGE, NET_EDGES, NET_DIRECTIONS, OUT_CHANGE, OUT_EDGES, STEP = range(6)
@@ -74,8 +79,8 @@ def score_blocks(
     block_size: int,
     recompute: bool,
 ) -> CutScores:
-    _check_count("frames", frames, 2)
-    _check_count("block_size", block_size, 1)
+    check_count("frames", frames, 2)
+    check_count("block_size", block_size, 1)
     spans = [slice(t, min(t + block_size, frames)) for t in range(0, frames, block_size)]
     # Only the first block tells the batch size, the depth, the device and the precision.
     stream: _Stream | None = None
@@ -124,13 +129,6 @@ def _unpack(block: object) -> tuple[Tensor, Tensor]:
     if not isinstance(block, tuple | list) or len(block) != 2:
         raise TypeError(f"compare: expected (change, features), got {type(block).__name__}")
     return block[0], _check_pairs(*block)
-
-
-def _check_count(name: str, value: int, least: int) -> None:
-    if not isinstance(value, Integral):
-        raise TypeError(f"{name}: expected an integer, got {type(value).__name__}")
-    if value < least:
-        raise ValueError(f"{name}: expected at least {least}, got {value}")
 
 
 def _check_real(name: str, value: Tensor, device: torch.device | None = None) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import torch
@@ -39,14 +39,6 @@ def check_net(name: str, net: Net) -> Net:
     if not callable(net) or isinstance(net, type):
         raise TypeError(f"{name}: expected a module or a function, got {net!r}")
     return net
-
-
-def check_count(name: str, value: int, least: int = 0) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise TypeError(f"{name}: expected an integer, got {type(value).__name__}")
-    if value < least:
-        raise ValueError(f"{name}: expected at least {least}, got {value}")
-    return int(value)
 
 
 def check_positive(name: str, value: float) -> float:

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from resolvent._checks import check_like, over_items
+from resolvent._checks import check_count, check_like, over_items
 from resolvent.methods.arguments import (
     Configured,
-    check_count,
     check_positive,
     without_derivatives,
 )

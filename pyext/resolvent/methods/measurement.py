@@ -10,7 +10,7 @@ from resolvent._checks import check_like, over_items, per_item, working_dtype
 from resolvent._total_variation import differences, divergence, to_planes
 from resolvent.noise import estimate_noise
 from resolvent.operators import Blur, Downsample, Identity, Inpaint, LinearOperator
-from resolvent.solvers.linear import _item_norms
+from resolvent.solvers.linear import item_norms
 
 _CONTRAST_ITERATIONS = 4
 _SMOOTHING_ITERATIONS = 24
@@ -28,7 +28,7 @@ _WIDEST_ROUNDING = 1 / 128
 
 def rms(x: Tensor) -> Tensor:
     """The root mean square of each item, (B,)."""
-    return (_item_norms(x) / x.shape[1:].numel() ** 0.5).to(x.real.dtype)
+    return (item_norms(x) / x.shape[1:].numel() ** 0.5).to(x.real.dtype)
 
 
 def ratio(numerator: Tensor | float, denominator: Tensor) -> Tensor:
@@ -105,11 +105,11 @@ class Measurement:
         self.like = self._probe
         response = A(self._probe)
         check_like("y", y, response)
-        self.gain = (_item_norms(response) / _item_norms(self._probe)).to(image.real.dtype)
+        self.gain = (item_norms(response) / item_norms(self._probe)).to(image.real.dtype)
         # Two probes, as one could cancel by chance.
         self.observed = (response != 0) | (A(self._probe.abs().to(image.dtype)) != 0)
         y = torch.where(self.observed, y, 0).to(working_dtype(y, response))
-        size = ratio(_item_norms(y) / image.shape[1:].numel() ** 0.5, self.gain).to(self.gain)
+        size = ratio(item_norms(y) / image.shape[1:].numel() ** 0.5, self.gain).to(self.gain)
         self.unit = torch.where(size == 0, 1, size)
         self.y = y / over_items(self.unit, y)
 

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from resolvent._checks import over_items
+from resolvent._checks import check_count, over_items
 from resolvent.convergence import DEFAULT_MAX_ITER, check_stopping
-from resolvent.methods.arguments import Net, apply_net, check_count, check_net
+from resolvent.methods.arguments import Net, apply_net, check_net
 from resolvent.methods.problem import Problem
 from resolvent.methods.weight import Initial, Weight, Weighted, default_lam
 from resolvent.operators import LinearOperator

@@ -6,12 +6,11 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from resolvent._checks import over_items, per_item
+from resolvent._checks import check_count, over_items, per_item
 from resolvent.methods.arguments import (
     Configured,
     Net,
     apply_net,
-    check_count,
     check_positive,
     without_derivatives,
 )

@@ -9,7 +9,7 @@ from resolvent._checks import check_data, over_items, working_dtype
 from resolvent.methods.curvature import curvature
 from resolvent.operators import LinearOperator
 from resolvent.solvers.implicit import full_precision
-from resolvent.solvers.linear import _check_operator, _iterate, data_consistency
+from resolvent.solvers.linear import check_operator, data_consistency, solve_iteratively
 
 
 class Problem:
@@ -47,7 +47,7 @@ class Problem:
             return data_consistency(self.A, self.y, z, lam, tol, max_iter)
         with full_precision(z):
             b = torch.addcmul(self.back_projection, over_items(lam, z), z)
-            return _iterate(self.A, b, lam, z, tol, max_iter, status=False).value
+            return solve_iteratively(self.A, b, lam, z, tol, max_iter, status=False).value
 
     def without_data(self) -> "Problem":
         """The same with y = 0, which leaves the linear part of a step."""
@@ -58,7 +58,7 @@ class Problem:
 
 
 def check_measurements(y: Tensor, A: LinearOperator) -> None:
-    _check_operator(A)
+    check_operator(A)
     check_data("y", y)
     if y.ndim < 2:
         raise ValueError(f"y: expected a batch axis and at least one more, got {tuple(y.shape)}")

@@ -17,7 +17,7 @@ from resolvent.methods.tv_loops import Iterate, loop_for
 from resolvent.operators import Identity, LinearOperator, Radon
 from resolvent.ops._registry import in_forward_mode
 from resolvent.solvers.implicit import full_precision
-from resolvent.solvers.linear import _check_operator
+from resolvent.solvers.linear import check_operator
 
 _TOL = 0.02
 _CHECK_EVERY = 4
@@ -86,7 +86,7 @@ def tv_reconstruct(
 
 
 def check_problem(y: Tensor, A: LinearOperator) -> None:
-    _check_operator(A)
+    check_operator(A)
     check_data("y", y)
     if y.ndim < 2:
         raise ValueError(f"y: expected a batch axis and at least one more, got {tuple(y.shape)}")

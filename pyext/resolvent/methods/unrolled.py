@@ -8,12 +8,13 @@ from typing import Any
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from resolvent.methods.arguments import Configured, check_count
+from resolvent._checks import check_count
+from resolvent.methods.arguments import Configured
 from resolvent.methods.problem import Problem
 from resolvent.methods.steps import Step, check_step
 from resolvent.operators import LinearOperator
 from resolvent.priors._replay import replay
-from resolvent.priors.patchwise import _can_recompute
+from resolvent.priors.patchwise import can_recompute
 
 
 class Unrolled(Configured):
@@ -41,7 +42,7 @@ class Unrolled(Configured):
             self.n = check_count("n", len(step) if n is None else n, 1)
         else:
             self.step = check_step(step)
-            self.n = check_count("n", n, 1)  # type: ignore[arg-type]
+            self.n = check_count("n", n, 1)
             if not tied:
                 self.step = nn.ModuleList(copy.deepcopy(step) for _ in range(self.n))
         self._blocks()
@@ -62,7 +63,7 @@ class Unrolled(Configured):
         state = blocks[0].start(problem, x0)
         yield blocks[0].image(state)
         for step in blocks:
-            recompute = self.checkpoint and _can_recompute(step, y)
+            recompute = self.checkpoint and can_recompute(step, y)
             state = _recomputed(step, state, problem) if recompute else step(state, problem)
             yield step.image(state)
 

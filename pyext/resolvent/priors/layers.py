@@ -7,20 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from resolvent._checks import check_data, working_dtype
+from resolvent._checks import check_count, check_data, working_dtype
 
 MAX_LAYERS = 256
 MAX_WIDTH = 2**14
 # The last layer starts this much smaller than usual: near zero, yet every layer has a gradient.
 _QUIET_START = 0.03
-
-
-def check_count(name: str, value: object, least: int = 1, most: int = MAX_WIDTH) -> int:
-    if isinstance(value, bool) or not isinstance(value, int):
-        raise TypeError(f"{name}: expected an integer, got {type(value).__name__}")
-    if not least <= value <= most:
-        raise ValueError(f"{name}: expected {least} to {most}, got {value}")
-    return value
 
 
 def check_counts(name: str, values: Sequence[int], least: int, most: int) -> list[int]:
@@ -102,7 +94,7 @@ class Network(nn.Module):
 
     def __init__(self, channels: int, bias: bool, residual: bool, **settings: Any) -> None:
         super().__init__()
-        self.channels, self.residual = check_count("channels", channels), residual
+        self.channels, self.residual = check_count("channels", channels, 1, MAX_WIDTH), residual
         self._config = {"channels": channels, **settings, "bias": bias, "residual": residual}
 
     def config(self) -> dict[str, Any]:

@@ -8,8 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from resolvent._checks import check_data, working_dtype
-from resolvent.priors.layers import MAX_LAYERS, Conv, Network, blocks_of, check_count, last_layer
+from resolvent._checks import check_count, check_data, working_dtype
+from resolvent.priors.layers import MAX_LAYERS, MAX_WIDTH, Conv, Network, blocks_of, last_layer
 from resolvent.priors.spectral import SpectralConv
 
 
@@ -30,8 +30,8 @@ class DnCNN(Network):
         bias: bool = True,
         residual: bool = True,
     ) -> None:
-        check_count("depth", depth, 2, MAX_LAYERS)
-        check_count("width", width)
+        depth = check_count("depth", depth, 2, MAX_LAYERS)
+        width = check_count("width", width, 1, MAX_WIDTH)
         if lipschitz is not None and not 0 < lipschitz < math.inf:
             raise ValueError(f"lipschitz: expected a finite number above 0, got {lipschitz}")
         super().__init__(channels, bias, residual, depth=depth, width=width, lipschitz=lipschitz)
@@ -76,8 +76,8 @@ class ResNet(Network):
         bias: bool = False,
         residual: bool = True,
     ) -> None:
-        check_count("width", width)
-        check_count("blocks", blocks, 1, MAX_LAYERS)
+        width = check_count("width", width, 1, MAX_WIDTH)
+        blocks = check_count("blocks", blocks, 1, MAX_LAYERS)
         super().__init__(channels, bias, residual, width=width, blocks=blocks)
         self.head = Conv(channels, width, bias, gain=1)
         self.blocks = blocks_of(width, blocks, bias)

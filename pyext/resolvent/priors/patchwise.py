@@ -132,7 +132,7 @@ class Patchwise(nn.Module):
         pixels = _CPU_PIXELS if x.is_cpu else _ACCELERATOR_PIXELS
         bound = self.max_patches or max(1, pixels // (rows.size * columns.size))
         if len(x) * rows.patches * columns.patches <= bound:
-            if is_part and _can_recompute(self.net, x):
+            if is_part and can_recompute(self.net, x):
                 return _recomputed(self._at_once, self.net, inputs)
             return self._at_once(inputs, self.net)
         if len(x) > 1:
@@ -207,7 +207,7 @@ class Patchwise(nn.Module):
         return down, across
 
 
-def _can_recompute(net: Callable[..., Tensor], x: Tensor) -> bool:
+def can_recompute(net: Callable[..., Tensor], x: Tensor) -> bool:
     """Checkpoints work in eager reverse mode only."""
     eager = torch.is_grad_enabled() and values_are_readable(x) and not in_forward_mode()
     return eager and can_replay(net)

@@ -33,11 +33,11 @@ def solve(
 
     Derivatives are implicit, and reach `b`, `lam` and every tensor that `A` uses.
     """
-    _check_operator(A)
+    check_operator(A)
     b, lam, x0 = prepare_system(b, lam, x0, tol, max_iter)
     with full_precision(b):
         if not A.has_closed_form():
-            return _iterate(A, b, lam, x0, tol, max_iter, status=True)
+            return solve_iteratively(A, b, lam, x0, tol, max_iter, status=True)
         value = A.closed_solve(b, lam)
         residual = _relative_residual(A, b, lam, value)
     return conclude(value, torch.zeros_like(residual, dtype=torch.int64), residual, tol, max_iter)
@@ -52,7 +52,7 @@ def data_consistency(
     max_iter: int = DEFAULT_MAX_ITER,
 ) -> Tensor:
     """argmin |A x - y|² + lam |x - z|², starting from `z`. The rest is as for `solve`."""
-    _check_operator(A)
+    check_operator(A)
     check_stopping(tol, max_iter)
     check_data("y", y)
     check_data("z", z, y.device)
@@ -65,10 +65,10 @@ def data_consistency(
         check_like("z", z, b)
         lam = per_item("lam", lam, b, b.dtype)
         b = torch.addcmul(b, over_items(lam, z), z)
-        return _iterate(A, b, lam, z, tol, max_iter, status=False).value
+        return solve_iteratively(A, b, lam, z, tol, max_iter, status=False).value
 
 
-def _iterate(
+def solve_iteratively(
     A: LinearOperator,
     b: Tensor,
     lam: Tensor,
@@ -81,7 +81,7 @@ def _iterate(
     return implicit_solve(A, b, lam, x0, tol, max_iter, status) if fused is None else fused
 
 
-def _check_operator(A: object) -> None:
+def check_operator(A: object) -> None:
     if not isinstance(A, LinearOperator):
         raise TypeError(f"A: expected a resolvent.LinearOperator, got {type(A).__name__}")
 
@@ -95,11 +95,11 @@ def _at_precision(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 @torch.no_grad()
 def _relative_residual(A: LinearOperator, b: Tensor, lam: Tensor, x: Tensor) -> Tensor:
     residual = torch.addcmul(A.normal(x) - b, over_items(lam, x), x).detach()
-    residual_norm, norm = _item_norms(residual), _item_norms(b.detach())
+    residual_norm, norm = item_norms(residual), item_norms(b.detach())
     return torch.where(residual_norm == 0, 0, residual_norm / norm).to(lam.dtype)
 
 
-def _item_norms(x: Tensor) -> Tensor:
+def item_norms(x: Tensor) -> Tensor:
     reals = torch.view_as_real(x.resolve_conj()) if x.is_complex() else x.unsqueeze(-1)
     # Single precision would lose the squares of very small and very large data.
     dtype = None if x.device.type == "mps" else torch.float64
