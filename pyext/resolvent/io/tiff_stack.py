@@ -1,11 +1,13 @@
 """Grey TIFF files of one page or many, as arrays (pages, rows, columns)."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import OpenImageIO as oiio
 
 from resolvent.io.raster import cause_in, name_of
 from resolvent.io.stored import (
@@ -18,6 +20,9 @@ from resolvent.io.stored import (
     reading,
 )
 
+if TYPE_CHECKING:
+    from OpenImageIO import ImageInput
+
 TIFF_SUFFIXES = (".tif", ".tiff")
 
 # Offsets in a classic TIFF have 32 bits. More programs read it than BigTIFF.
@@ -27,7 +32,7 @@ _CLASSIC_BYTES = 3.9 * GIB
 class _Pages:
     """Decodes only the pages and rows that an index asks for."""
 
-    def __init__(self, path: Path, reader: oiio.ImageInput) -> None:
+    def __init__(self, path: Path, reader: ImageInput) -> None:
         self._reader = reader
         layouts: list[tuple[int, int, int, str]] = []
         while reader.seek_subimage(len(layouts), 0):
@@ -45,6 +50,8 @@ class _Pages:
             self.dtype = self.rows(0, 0, 1).dtype
 
     def rows(self, page: int, start: int, stop: int) -> np.ndarray:
+        import OpenImageIO as oiio
+
         is_tiled = self._reader.spec_dimensions(page).tile_width > 0
         if is_tiled:
             values = self._reader.read_image(page, 0, 0, 1, oiio.UNKNOWN)
@@ -64,6 +71,8 @@ class _Pages:
 
 @contextmanager
 def open_tiff_stack(path: Path) -> Iterator[StoredArray]:
+    import OpenImageIO as oiio
+
     check_input(path)
     with path.open("rb") as file:
         reader = oiio.ImageInput.open(name_of(file))
@@ -81,6 +90,8 @@ def open_tiff_stack(path: Path) -> Iterator[StoredArray]:
 
 def write_tiff_stack(path: Path, images: np.ndarray, description: str) -> None:
     """One uncompressed float32 page for each of (N, H, W) images, which are read one at a time."""
+    import OpenImageIO as oiio
+
     count, height, width = images.shape
     spec = oiio.ImageSpec(width, height, 1, "float")
     spec["compression"], spec["ImageDescription"] = "none", description
