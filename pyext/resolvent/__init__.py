@@ -43,8 +43,9 @@ from resolvent.operators import (
     motion_kernel,
     shake_kernel,
 )
-from resolvent.priors import Autoencoder, Complex, DnCNN, Patchwise, ResNet, UNet
+from resolvent.priors import Autoencoder, Complex, Denoiser, DnCNN, Patchwise, ResNet, UNet
 from resolvent.saving import load, save
+from resolvent.shipped import pretrained
 from resolvent.solvers import Anderson, Broyden, Picard, data_consistency, fixed_point, solve
 
 __version__ = "0.1.0"
@@ -62,6 +63,7 @@ __all__ = [
     "ConvergenceWarning",
     "CutScores",
     "DeepImagePrior",
+    "Denoiser",
     "Dense",
     "DnCNN",
     "Downsample",
@@ -99,6 +101,7 @@ __all__ = [
     "photo",
     "plug_and_play_admm",
     "plug_and_play_proximal",
+    "pretrained",
     "reconstruct",
     "reference",
     "regularization_by_denoising",
