@@ -176,7 +176,7 @@ def ct(
         output,
         lambda job: reconstruct_file(job, settings),
         description="Scans",
-        settings=vars(settings),
+        settings=settings.identity,
         also_reads=companions,
         figure=figure,
         suffix=suffix or (".tif" if into_folder else None),

@@ -44,6 +44,11 @@ class Settings:
     pixel_size: float | None
     device: torch.device
 
+    @property
+    def identity(self) -> dict[str, object]:
+        """For checkpoints. Another process may continue a scan, on another GPU."""
+        return {**vars(self), "device": self.device.type}
+
 
 def reconstruct_file(job: Job, settings: Settings) -> str:
     inputs, partial = [job.source, *settings.companions], checkpoint_path(job.target)
@@ -75,7 +80,7 @@ def reconstruct_file(job: Job, settings: Settings) -> str:
         if settings.pixel_size is not None:
             facts["pixel_size_mm"] = settings.pixel_size
         dtype = np.dtype(np.float32)
-        with solved_slices(solve, partial, inputs, vars(settings), shape, dtype) as done:
+        with solved_slices(solve, partial, inputs, settings.identity, shape, dtype) as done:
             images = done.records()
             filled = [number for number, image in enumerate(images) if image.any()]
             if not filled:

@@ -6,13 +6,15 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from resolvent._output import check_output
+from resolvent.cli import sharing, torchrun
 from resolvent.cli.figure import check_figure
-from resolvent.cli.terminal import USER_ERRORS, describe, note, progress_bar, say
+from resolvent.cli.terminal import describe, note, progress_bar, say
 from resolvent.io.checkpoint import Checkpoint, fingerprint, open_checkpoint
 from resolvent.io.images import IMAGE_SUFFIXES
 from resolvent.io.stored import check_input
@@ -23,12 +25,16 @@ _STEPS = 2**20
 _DIGEST_SHAPE = (hashlib.sha256().digest_size,)
 
 
+def _unseen(share: float) -> None:
+    """Not a lambda, so that a job can be sent to another process."""
+
+
 @dataclass(frozen=True)
 class Job:
     source: Path
     target: Path
     figure: Path | None
-    advance: Callable[[float], None] = lambda share: None
+    advance: Callable[[float], None] = _unseen
     """Moves the progress bar on by a share of this job. Work need not call it."""
 
     @property
@@ -59,7 +65,11 @@ def process_files(
     folders, made if need be, where results keep their names, or take `suffix`. There a bad file is
     named and skipped, and an error at the end counts them. A rerun skips what is finished, if the
     `settings` (by their repr) and the contents of the files and of `also_reads` are the same.
+
+    Under torchrun, the processes share the files, and this returns only in the first.
     """
+    if sharing.is_assistant():
+        sharing.assist(partial(_run, work))
     companions = [path for path in also_reads if path is not None]
     if suffix is not None:
         suffix = "." + suffix.lower().removeprefix(".")
@@ -70,7 +80,7 @@ def process_files(
         _check_jobs([job], writes)
         check_output(job.outputs, [job.source, *companions])
         with progress_bar(description, 1) as advance:
-            _run(work, job, advance)
+            _run_all(work, [job], advance, _raise_error)
         return
 
     sources = list_sources(inputs, reads)
@@ -173,19 +183,22 @@ def _run_remaining(work: Work, jobs: list[Job], done: Checkpoint, description: s
     finished = len(jobs) - len(remaining)
     if finished:
         note(f"continuing: {finished} of {len(jobs)} files are done")
+    if torchrun.has_company():
+        # A large file that came last would leave the other processes idle.
+        remaining.sort(key=_bytes_to_read, reverse=True)
+
+    def keep(job: Job, error: Exception | None) -> None:
+        nonlocal finished
+        if error is not None:
+            note(_naming(job.source, describe(error)), "skipped", "bold red")
+            return
+        finished += 1
+        if digest := _digest(job):
+            done.append(np.frombuffer(digest, np.uint8))
+
     try:
         with progress_bar(description, len(jobs), finished) as advance:
-            for job in remaining:
-                try:
-                    _run(work, job, advance)
-                except BrokenPipeError:
-                    raise
-                except USER_ERRORS as error:
-                    note(_naming(job.source, describe(error)), "skipped", "bold red")
-                else:
-                    finished += 1
-                    if digest := _digest(job):
-                        done.append(np.frombuffer(digest, np.uint8))
+            _run_all(work, remaining, advance, keep)
     except KeyboardInterrupt as interruption:
         if finished:
             interruption.add_note(
@@ -196,26 +209,52 @@ def _run_remaining(work: Work, jobs: list[Job], done: Checkpoint, description: s
         raise ValueError(f"skipped {len(jobs) - finished} of {len(jobs)} files")
 
 
-def _run(work: Work, job: Job, advance: Callable[[float], None]) -> None:
-    left = _STEPS
+def _run_all(
+    work: Work,
+    jobs: list[Job],
+    advance: Callable[[float], None],
+    keep: Callable[[Job, Exception | None], None],
+) -> None:
+    left = dict.fromkeys(jobs, _STEPS)
 
-    def advance_by(share: float) -> None:
-        nonlocal left
-        steps = min(round(share * _STEPS), left)
-        left -= steps
+    def move_bar(job: Job, share: float) -> None:
+        steps = min(round(share * _STEPS), left[job])
+        left[job] -= steps
         advance(steps / _STEPS)
 
+    def run(job: Job) -> None:
+        def advance_by(share: float) -> None:
+            move_bar(job, share)
+            sharing.catch_up()
+
+        _run(work, replace(job, advance=advance_by))
+
+    def finish(job: Job, error: Exception | None) -> None:
+        move_bar(job, 1)
+        keep(job, error)
+
+    sharing.share(run, jobs, finish)
+
+
+def _run(work: Work, job: Job) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda text, *_, **__: note(
             _naming(job.source, str(text)), "warning", "yellow"
         )
         try:
-            summary = work(replace(job, advance=advance_by))
+            summary = work(job)
         except ValueError as error:
             raise ValueError(_naming(job.source, str(error))) from error
-        finally:
-            advance_by(1)
     say(f"Wrote {job.target}: {summary}" if summary else f"Wrote {job.target}")
+
+
+def _raise_error(job: Job, error: Exception | None) -> None:
+    if error is not None:
+        raise error
+
+
+def _bytes_to_read(job: Job) -> int:
+    return os.path.getsize(job.source) if os.path.isfile(job.source) else 0
 
 
 def _naming(source: Path, message: str) -> str:

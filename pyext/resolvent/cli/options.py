@@ -1,16 +1,21 @@
 """Options that more than one command can take."""
 
+import os
 from typing import Annotated
 
 import torch
 import typer
 
+from resolvent.cli import torchrun
 from resolvent.ops._native import kernels
 
 DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1, ...")]
 
 
 def parse_device(name: str) -> torch.device:
+    """Under torchrun, ``cuda`` is a GPU for each process."""
+    if name == "cuda" and torchrun.is_launched():
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     if name.startswith("cuda") and not kernels.has_cuda:
         raise ValueError(
             f"--device {name}: this build of Resolvent is CPU-only; put nvcc on PATH and reinstall"

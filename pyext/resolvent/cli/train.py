@@ -1,7 +1,6 @@
 """``resolvent train``: from a folder of images or k-space to a model file."""
 
 import math
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,8 +14,9 @@ import typer
 
 from resolvent import training
 from resolvent._output import replacing
+from resolvent.cli import torchrun
 from resolvent.cli.options import DeviceOption, parse_device
-from resolvent.cli.terminal import note, progress_bar, say
+from resolvent.cli.terminal import diverted, note, progress_bar, say, show
 from resolvent.cli.training_plan import Method, Net, Plan, Problem
 from resolvent.training import team
 from resolvent.training.folder import CHECKPOINT, MODEL, SEARCH, check_absent, write_table
@@ -182,7 +182,8 @@ def train(
     if space:
         # After a search the model is a copy of a trial's, so replacing it loses nothing.
         check_absent(output, CHECKPOINT, *([] if (output / SEARCH).exists() else [MODEL]))
-    with _joining_torchrun(device) as target:
+    target = parse_device(device)
+    with _process_group(target):
         results = (
             training.search(run, space, trials, seed) if space else [training.Trial({}, run())]
         )
@@ -198,16 +199,17 @@ def train(
 
 
 @contextmanager
-def _joining_torchrun(device: str) -> Iterator[torch.device]:
-    if not dist.is_torchelastic_launched():
-        yield parse_device(device)
+def _process_group(target: torch.device) -> Iterator[None]:
+    if not torchrun.is_launched():
+        yield
         return
-    target = parse_device(f"cuda:{os.environ['LOCAL_RANK']}" if device == "cuda" else device)
     if target.type == "cuda":
         torch.cuda.set_device(target)
     dist.init_process_group("nccl" if target.type == "cuda" else "gloo")
     try:
-        yield target
+        # From here each process reads examples of its own, and may have to warn of them.
+        with diverted(show):
+            yield
     finally:
         dist.destroy_process_group()
 

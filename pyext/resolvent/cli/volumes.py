@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from resolvent.cli.sharing import assist, is_assistant, share
 from resolvent.cli.terminal import note, progress_bar
 
 if TYPE_CHECKING:
@@ -27,10 +28,13 @@ def solved_slices(
     """Give a checkpoint with `solve(n)` for each n along the first axis of `shape`.
 
     Slices that an earlier run with these `inputs` and `settings` left in `partial` are not solved
-    again. Write the result within the block: the checkpoint is deleted once that succeeds.
+    again. Write the result within the block: the checkpoint is deleted once that succeeds. Under
+    torchrun, the processes share the slices, and only the first enters the block.
     """
     from resolvent.io.checkpoint import fingerprint, open_checkpoint
 
+    if is_assistant():
+        assist(solve)
     total = shape[0]
     with open_checkpoint(partial, fingerprint(inputs, settings), shape[1:], dtype) as done:
         if done.was_stale:
@@ -38,10 +42,7 @@ def solved_slices(
         elif len(done):
             note(f"continuing after slice {len(done)} of {total}, from {partial}")
         try:
-            with progress_bar("Reconstructing", total, len(done)) as advance:
-                for number in range(len(done), total):
-                    done.append(solve(number))
-                    advance()
+            _solve_remaining(solve, done, total)
             yield done
         except KeyboardInterrupt as interruption:
             if len(done):
@@ -50,6 +51,22 @@ def solved_slices(
                     "and the same command continues from there"
                 )
             raise
+
+
+def _solve_remaining(solve: Callable[[int], np.ndarray], done: Checkpoint, total: int) -> None:
+    early: dict[int, np.ndarray | Exception] = {}
+
+    def keep(number: int, outcome: np.ndarray | Exception) -> None:
+        # In order, so that the checkpoint, and the slice that is blamed, are those of one process.
+        early[number] = outcome
+        while (following := early.pop(len(done), None)) is not None:
+            if isinstance(following, Exception):
+                raise following
+            done.append(following)
+            advance()
+
+    with progress_bar("Reconstructing", total, len(done)) as advance:
+        share(solve, range(len(done), total), keep)
 
 
 def counted(number: int, noun: str) -> str:
