@@ -74,7 +74,7 @@ def send(name: str, message: object) -> None:
     store, data = _connection(), pickle.dumps(message)
     starts = range(0, len(data), _PART_BYTES)
     for part, start in enumerate(starts):
-        store.set(f"{name}/{part}", data[start : start + _PART_BYTES])
+        store.set(f"{name}/{part}", data[start : start + _PART_BYTES])  # type: ignore[arg-type]
     store.set(name, str(len(starts)))
 
 
