@@ -15,6 +15,7 @@ import warnings
 from pathlib import Path
 
 import torch._dynamo  # noqa: F401 (torchrun would import it at each failure)
+import typer
 from torch.distributed import run as torchrun
 
 import resolvent.cli
@@ -73,6 +74,7 @@ def launch(folder, log, arguments, processes, event):
 
 
 if __name__ == "__main__":
+    typer.main.get_command(resolvent.cli.app)  # makes the imports that Typer puts off
     for request in sys.stdin:
         agent = multiprocessing.get_context("fork").Process(
             target=launch, kwargs=json.loads(request)
