@@ -3,8 +3,15 @@
 import importlib
 from types import ModuleType
 
-from resolvent import ct, metrics, mri, ops, photo, reference, training
+from resolvent import adaptation, ct, metrics, mri, ops, photo, reference, training
 from resolvent._cuts import CutScores
+from resolvent.adaptation import (
+    AdaptationWarning,
+    ParameterizeAndPerturb,
+    ReuseAndRegularize,
+    ReuseAndRegularizePlus,
+    adapt,
+)
 from resolvent.convergence import ConvergenceWarning, Solution
 from resolvent.methods import (
     CSGM,
@@ -33,6 +40,7 @@ from resolvent.operators import (
     MRI,
     Blur,
     Dense,
+    DisplacedLines,
     Downsample,
     FourierLines,
     Identity,
@@ -55,6 +63,7 @@ __all__ = [
     "IAGAN",
     "MRI",
     "ADMMStep",
+    "AdaptationWarning",
     "Anderson",
     "Autoencoder",
     "Blur",
@@ -65,6 +74,7 @@ __all__ = [
     "DeepImagePrior",
     "Denoiser",
     "Dense",
+    "DisplacedLines",
     "DnCNN",
     "Downsample",
     "Equilibrium",
@@ -76,6 +86,7 @@ __all__ = [
     "LinearOperator",
     "NeumannNetwork",
     "NoiseEstimate",
+    "ParameterizeAndPerturb",
     "Patchwise",
     "Picard",
     "PlugAndPlay",
@@ -83,10 +94,14 @@ __all__ = [
     "ProximalStep",
     "Radon",
     "ResNet",
+    "ReuseAndRegularize",
+    "ReuseAndRegularizePlus",
     "Solution",
     "SplittingStep",
     "UNet",
     "Unrolled",
+    "adapt",
+    "adaptation",
     "check_contraction",
     "ct",
     "data_consistency",

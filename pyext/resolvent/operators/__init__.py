@@ -3,6 +3,7 @@
 from resolvent.operators.base import LinearOperator
 from resolvent.operators.blur import Blur
 from resolvent.operators.dense import Dense
+from resolvent.operators.displaced_lines import DisplacedLines
 from resolvent.operators.downsample import Downsample
 from resolvent.operators.fourier_lines import FourierLines
 from resolvent.operators.identity import Identity
@@ -15,6 +16,7 @@ __all__ = [
     "MRI",
     "Blur",
     "Dense",
+    "DisplacedLines",
     "Downsample",
     "FourierLines",
     "Identity",

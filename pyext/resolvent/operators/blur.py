@@ -1,6 +1,7 @@
 """The forward model of deblurring."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from torch import Tensor
 
@@ -19,3 +20,6 @@ class Blur(Convolution):
 
     def __init__(self, kernel: Tensor, size: Sequence[int], padding: str = "circular") -> None:
         super().__init__(kernel, size, 1, padding)
+
+    def config(self) -> dict[str, Any]:
+        return {"kernel": self.kernel, "size": self.size, "padding": self.padding}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,6 +38,9 @@ class Dense(GramOperator):
             )
         self.hold("matrix", matrix)
         self._memo = Memo()
+
+    def config(self) -> dict[str, Any]:
+        return {"matrix": self.matrix, "shape": self.shape}
 
     def forward(self, x: Tensor) -> Tensor:
         x = self._checked("x", x, self.shape)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -50,13 +51,27 @@ class Downsample(Convolution):
             raise TypeError(f"factor: expected a number, got {type(factor).__name__}")
         if not 1 <= factor < math.inf:
             raise ValueError(f"factor: expected a finite number of at least 1, got {factor}")
-        self.factor = factor
+        self.factor, self.resampler = factor, kernel if isinstance(kernel, str) else None
         if isinstance(kernel, str):
             super().__init__(_resizer(kernel, factor, size, padding), size, 1, padding)
         elif factor % 1 == 0:
             super().__init__(kernel, size, int(factor), padding)
         else:
             raise ValueError(f"factor: expected an integer with a tensor kernel, got {factor}")
+
+    def config(self) -> dict[str, Any]:
+        kernel = self.resampler or self.kernel
+        return {"factor": self.factor, "size": self.size, "kernel": kernel, "padding": self.padding}
+
+
+def resampling_kernel(name: str, factor: int) -> Tensor:
+    """A named kernel as a tensor that gives the same result."""
+    reach, profile = _RESAMPLERS[name]
+    side = math.ceil(2 * reach * factor)
+    side += (side - factor) % 2
+    distances = (torch.arange(side, device="cpu") - (side - 1) / 2).abs() / factor
+    taps = torch.where(distances <= reach, profile(distances), 0)
+    return torch.outer(taps, taps) / taps.sum() ** 2
 
 
 def _resizer(name: str, factor: float, size: Sequence[int], padding: str) -> Separable:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,11 +50,14 @@ class FourierLines(GramOperator):
         self.hold("maps", maps)
         self._memo = Memo()
 
+    def config(self) -> dict[str, Any]:
+        return {"positions": self.positions, "size": self.size, "maps": self.maps}
+
     def forward(self, x: Tensor) -> Tensor:
-        return _down_columns(fft, self._encode(x))
+        return down_columns(fft, self._encode(x))
 
     def adjoint(self, y: Tensor) -> Tensor:
-        return self._decode(_down_columns(ifft, self._checked_lines(y)))
+        return self._decode(down_columns(ifft, self._checked_lines(y)))
 
     def normal(self, x: Tensor) -> Tensor:
         # The transform down the columns is unitary, and cancels.
@@ -81,7 +85,7 @@ class FourierLines(GramOperator):
         return super().closed_solve(self._checked("b", b, "C", self.size[1]), lam)
 
     def closed_pseudo_inverse(self, y: Tensor, lam: Tensor) -> Tensor:
-        lines, waves = _down_columns(ifft, self._checked_lines(y)), self._waves()
+        lines, waves = down_columns(ifft, self._checked_lines(y)), self._waves()
         # In double precision, since lines that nearly coincide cancel here. Of the two Gram
         # matrices, the larger is always singular.
         if waves.shape[2] <= waves.shape[1]:
@@ -90,15 +94,9 @@ class FourierLines(GramOperator):
 
     def _waves(self) -> Tensor:
         """(B or 1, W, L): a row of the image times this is that row of the lines."""
-
-        def compute() -> Tensor:
-            width = self.size[1]
-            frequencies = in_double(self.positions).reshape(-1, 1, self.positions.shape[-1])
-            pixels = torch.arange(width, device=frequencies.device)[:, None] - width // 2
-            phases = (frequencies - width // 2) * pixels * (-2 * math.pi / width)
-            return torch.complex(phases.cos(), phases.sin()) / math.sqrt(width)
-
-        return self._memo.get(self.positions, "waves", compute)
+        return self._memo.get(
+            self.positions, "waves", lambda: line_waves(self.positions, self.size[1])
+        )
 
     def _encode(self, x: Tensor) -> Tensor:
         x = self._checked("x", x, "C" if self.maps is None else 1, self.size[1])
@@ -122,6 +120,13 @@ class FourierLines(GramOperator):
         return data.to(working_dtype(data, self.maps, complex=True))
 
 
+def line_waves(positions: Tensor, width: int) -> Tensor:
+    frequencies = in_double(positions).reshape(-1, 1, positions.shape[-1])
+    pixels = torch.arange(width, device=frequencies.device)[:, None] - width // 2
+    phases = (frequencies - width // 2) * pixels * (-2 * math.pi / width)
+    return torch.complex(phases.cos(), phases.sin()) / math.sqrt(width)
+
+
 def _ridge_solve(gram: Tensor, lam: Tensor, right: Tensor) -> Tensor:
     # The diagonal is at least 1, so this floor is a relative one. It lets two lines coincide, and
     # is added as a constant so that lam keeps its derivative.
@@ -140,5 +145,5 @@ def _along_rows(data: Tensor, matrices: Tensor) -> Tensor:
     return product.unflatten(1, data.shape[1:3])
 
 
-def _down_columns(function: Callable[..., Tensor], data: Tensor) -> Tensor:
+def down_columns(function: Callable[..., Tensor], data: Tensor) -> Tensor:
     return fftshift(transform(function, ifftshift(data, 2), dim=2, norm="ortho"), 2)

@@ -1,5 +1,7 @@
 """The forward model of denoising."""
 
+from typing import Any
+
 from torch import Tensor
 
 from resolvent._checks import over_items
@@ -8,6 +10,9 @@ from resolvent.operators.base import LinearOperator
 
 class Identity(LinearOperator):
     """A x = x"""
+
+    def config(self) -> dict[str, Any]:
+        return {}
 
     def forward(self, x: Tensor) -> Tensor:
         return x

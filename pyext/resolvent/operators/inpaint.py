@@ -1,5 +1,7 @@
 """The forward model of inpainting."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -21,6 +23,9 @@ class Inpaint(LinearOperator):
     def __init__(self, mask: Tensor) -> None:
         check_sampling(mask, None)
         self.hold("mask", mask)
+
+    def config(self) -> dict[str, Any]:
+        return {"mask": self.mask}
 
     def forward(self, x: Tensor) -> Tensor:
         return _select(*self._checked("x", x))

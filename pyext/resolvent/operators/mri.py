@@ -1,5 +1,7 @@
 """Cartesian MRI."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -24,6 +26,9 @@ class MRI(LinearOperator):
         check_sampling(mask, maps)
         self.hold("mask", mask)
         self.hold("maps", maps)
+
+    def config(self) -> dict[str, Any]:
+        return {"mask": self.mask, "maps": self.maps}
 
     def forward(self, x: Tensor) -> Tensor:
         return ops.masked_fft(x, self.mask, self.maps)

@@ -1,6 +1,7 @@
 """Parallel-beam tomography."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -37,6 +38,9 @@ class Radon(LinearOperator):
         _projection.check_views(angles, center, angles.device)
         self.hold("angles", angles)
         self.hold("center", center)
+
+    def config(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("angles", "size", "center", "detectors")}
 
     def forward(self, x: Tensor) -> Tensor:
         _projection.check_planes("x", x)

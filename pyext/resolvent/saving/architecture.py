@@ -2,7 +2,8 @@
 
 A module is {"class": its public name, "config": its keyword arguments}. Modules are numbered as
 they are completed, and a later use of one is {"same": its number}. Anything that is not ours is
-{"foreign": its name}, and a dict among the arguments is {"dict": ...}.
+{"foreign": its name}, and a dict among the arguments is {"dict": ...}. An operator's tensor is
+{"tensor": its shape, "dtype": ..., "learned": ...}, and its values are in the state.
 """
 
 import functools
@@ -17,6 +18,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 _MAX_COUNT = 2**24
+_MAX_SIDE, _SIDES_PER_FACTOR = 2**15, 2**9
 # Our constructors need a tenth of this.
 _OPERATIONS_PER_TENSOR = 200
 
@@ -53,6 +55,12 @@ def describe(model: nn.Module) -> Any:
             return [encode(item) for item in value]
         if isinstance(value, dict):
             return {"dict": {key: encode(item) for key, item in value.items()}}
+        if isinstance(value, torch.Tensor):
+            dtype, learned = (
+                str(value.dtype).removeprefix("torch."),
+                isinstance(value, nn.Parameter),
+            )
+            return {"tensor": list(value.shape), "dtype": dtype, "learned": learned}
         if type(value) not in names:
             return {"foreign": getattr(value, "__qualname__", type(value).__qualname__)}
         if id(value) in numbers:
@@ -86,6 +94,9 @@ def build(architecture: Any) -> nn.Module:
                 return [decode(item) for item in value]
             case {"dict": dict(items)}:
                 return {key: decode(item) for key, item in items.items()}
+            case {"tensor": list(shape), "dtype": str(dtype), "learned": bool(learned)}:
+                blank = torch.zeros(shape, dtype=getattr(torch, dtype))
+                return nn.Parameter(blank) if learned else blank
             case {"same": int(number)} if 0 <= number < len(modules):
                 return modules[number]
             case {"foreign": name}:
@@ -123,6 +134,13 @@ def _check_counts(config: dict[str, Any]) -> None:
     for key, value in config.items():
         if isinstance(value, int) and value > _MAX_COUNT and key != "seed" and "max_" not in key:
             raise ValueError(f"{key}: expected at most {_MAX_COUNT}, got {value}")
+    # An operator's tables grow with its sides, and with how far it shrinks them.
+    sides, factor = config.get("size"), config.get("factor", 1)
+    if isinstance(sides, list) and max([*sides, factor * _SIDES_PER_FACTOR]) > _MAX_SIDE:
+        raise ValueError(
+            f"size: expected sides of at most {_MAX_SIDE} and a factor of at most "
+            f"{_MAX_SIDE // _SIDES_PER_FACTOR}, got {sides!r:.80} and {factor}"
+        )
 
 
 class _Budget(TorchFunctionMode):
