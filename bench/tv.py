@@ -72,7 +72,9 @@ def _scan(folder: Path) -> Comparison:
 
     def contenders() -> dict[str, Contender]:
         found = {
-            "Resolvent, with its maps": Contender(lambda: rv.mri.reconstruct_scan(kspace)),
+            "Resolvent, with its maps": Contender(
+                lambda: rv.mri.reconstruct_scan(kspace, method="tv")
+            ),
             "Resolvent, SENSE": Contender(lambda: rv.mri.reconstruct_scan(kspace, method="sense")),
         }
         if shutil.which("bart"):

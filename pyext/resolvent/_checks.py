@@ -1,6 +1,7 @@
 """Argument rules that ops, their references and the solvers share."""
 
 from numbers import Integral, Real
+from typing import get_args
 
 import torch
 from torch import Tensor
@@ -35,6 +36,11 @@ def check_count(name: str, value: object, least: int = 0, most: int | None = Non
         bounds = f"at least {least}" if most is None else f"{least} to {most}"
         raise ValueError(f"{name}: expected {bounds}, got {count}")
     return count
+
+
+def check_choice(name: str, value: object, literal: object) -> None:
+    if value not in get_args(literal):
+        raise ValueError(f"{name}: expected one of {get_args(literal)}, got {value!r}")
 
 
 def working_dtype(*tensors: Tensor | None, complex: bool = False) -> torch.dtype:

@@ -97,16 +97,26 @@ LOADERS = {
 @pytest.mark.parametrize("source", SAVERS)
 @pytest.mark.parametrize("output", LOADERS)
 def test_any_format_to_any_format(run, source, output):
-    assert "1 slice of 48x40 from 4 coils" in run("mri", SAVERS[source](), "-o", output)
+    assert "1 slice of 48x40 from 4 coils" in run(
+        "mri", SAVERS[source](), "-o", output, "--method=tv"
+    )
     assert error(LOADERS[output](Path(output)).squeeze(), TRUTH[0]) < 0.06
     assert {path.stem for path in Path().iterdir()} == {"k", "x"}
 
 
-def test_total_variation_is_the_default_and_beats_sense(run):
-    for name, options in [("default", []), ("tv", ["--method=tv"]), ("sense", ["--method=sense"])]:
-        run("mri", SAVERS["numpy"](), "-o", f"{name}.npy", *options)
-    assert_array_equal(np.load("default.npy"), np.load("tv.npy"))
-    assert error(np.load("tv.npy"), TRUTH[0]) < error(np.load("sense.npy"), TRUTH[0]) < 0.06
+def test_the_shipped_denoiser_is_the_default_and_priors_beat_sense(run):
+    def result(*options):
+        run("mri", SAVERS["numpy"](), "-o", "x.npy", *options)
+        return np.load("x.npy")
+
+    resolvent.save(resolvent.pretrained("denoiser"), "same.safetensors")
+    resolvent.save(resolvent.UNet(1, [2], [1], noise_level=True), "untrained.safetensors")
+    default = result()
+    assert_array_equal(default, result("--model", "same.safetensors"))
+    assert_array_equal(result("--lam", 0.01), result("--lam", 0.01, "--method=tv"))
+    assert error(default, TRUTH[0]) < error(result("--model", "untrained.safetensors"), TRUTH[0])
+    errors = [error(x, TRUTH[0]) for x in (default, result("--method=tv"))]
+    assert max(errors) < error(result("--method=sense"), TRUTH[0]) < 0.06
 
 
 def test_the_sampled_share_is_printed(run, volume):
@@ -185,12 +195,12 @@ def test_the_brain_scan_from_a_third_of_its_columns(run, data_dir):
     mask = np.isin(np.arange(180), np.r_[2:180:4, 78:102])
     run("mri", save_cfl(Path("k"), full * mask[:, None]), "-o", "x.npy")
     squared_error = np.mean((np.abs(np.load("x.npy")) - truth) ** 2)
-    assert 10 * np.log10(truth.max() ** 2 / squared_error) >= 32.8
+    assert 10 * np.log10(truth.max() ** 2 / squared_error) >= 34.5
 
 
 def test_the_poisson_disc_scan_departs_moderately_from_zero_filling(run, data_dir):
     path = data_dir / "mri_kspace" / "cartesian_ksp.npy"
-    run("mri", path, "-o", "x.npy")
+    run("mri", path, "-o", "x.npy", "--method=tv")
     zero_filled = np.linalg.norm(centered_ifft(np.load(path), (1, 2)), axis=0)
     assert 0.05 < error(np.load("x.npy"), zero_filled) < 0.35
 
@@ -208,6 +218,9 @@ class TestRefusals:
             ("k.h5 -o folder.npy", "not a regular file"),
             (f"k.h5 -o {'x' * 300}.npy", "too long"),
             ("k.h5 -o x.npy --lam -1", "--lam"),
+            ("k.h5 -o x.npy --lam 1 --method learned", "--lam has no effect"),
+            ("k.h5 -o x.npy --model k.h5 --method tv", "--model has no effect"),
+            ("k.h5 -o x.npy --model k.h5", "k.h5: "),
             ("k.h5 -o x.npy --lam nan", "--lam"),
             ("k.h5 -o x.npy --device abacus", "--device abacus"),
             ("k.h5 -o x.npy --device cuda:99", "--device cuda:99"),

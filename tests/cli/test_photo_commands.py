@@ -1,5 +1,5 @@
 import re
-from contextlib import contextmanager
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -53,8 +53,9 @@ def test_units_depth_and_alpha_are_kept(run, command):
     deep = np.dstack([NOISY * np.uint16(257), alpha])
     tifffile.imwrite("deep.tif", deep, photometric="rgb", extrasamples=["unassalpha"])
     np.save("tiny.npy", NOISY.transpose(2, 0, 1) * 1e-9)
+    options = [*COMMANDS[command], "--method", "learned" if command == "denoise" else "tv"]
     levels = [
-        printed("noise", run(command, name, "-o", f"new_{name}", *COMMANDS[command])) / unit
+        printed("noise", run(command, name, "-o", f"new_{name}", *options)) / unit
         for name, unit in (("noisy.png", 1), ("deep.tif", 257), ("tiny.npy", 1e-9))
     ]
     np.testing.assert_allclose(levels, 12, rtol=0.15)
@@ -77,8 +78,9 @@ def test_a_folder_with_a_bad_file_figures_and_progress(run, command, monkeypatch
     Path("noisy.png").rename("in/good.png")
     Path("in/bad.png").write_text("no image")
     shares = []
-    monkeypatch.setattr(files, "progress_bar", contextmanager(lambda *_: iter([shares.append])))
-    output = run(command, "in", "-o", "out", "--figure", "figures", *COMMANDS[command], status=1)
+    monkeypatch.setattr(files, "progress_bar", lambda *_: nullcontext(shares.append))
+    options = ["--figure", "figures", *COMMANDS[command], "--method=tv"]
+    output = run(command, "in", "-o", "out", *options, status=1)
     assert "skipped: in/bad.png" in output
     assert Path("out/good.png").exists()
     assert Path("figures/good.png.png").exists()
@@ -89,17 +91,30 @@ def test_the_bar_moves_within_one_large_image(run, monkeypatch):
     Image.fromarray(np.tile(NOISY, (1, 3, 1))).save("wide.png")
     shares = []
     monkeypatch.setattr(tiling, "_CPU_SIDE", 32)
-    monkeypatch.setattr(files, "progress_bar", contextmanager(lambda *_: iter([shares.append])))
+    monkeypatch.setattr(files, "progress_bar", lambda *_: nullcontext(shares.append))
     run("denoise", "wide.png", "-o", "x.png")
     assert sum(shares) == 1
     assert max(shares) < 0.5
 
 
 def test_noise_and_weight_are_in_the_units_of_the_file(run):
-    weight = printed("weight", run("denoise", "noisy.png", "-o", "a.png", "--noise", 12))
+    weight = printed(
+        "weight", run("denoise", "noisy.png", "-o", "a.png", "--noise", 12, "--method=tv")
+    )
     run("denoise", "noisy.png", "-o", "b.png", "--weight", weight)
     assert psnr(CLEAN, read("a.png")) > psnr(CLEAN, NOISY) + 3
     assert np.abs(read("a.png") - read("b.png").astype(int)).max() <= 1
+
+
+def test_the_shipped_denoiser_is_the_default_and_a_trained_one_replaces_it(run, refused):
+    rv.save(rv.UNet(3, [2], [1], noise_level=True), "untrained.safetensors")
+    scores = []
+    for options in ([], ["--method", "tv"], ["--model", "untrained.safetensors"]):
+        run("denoise", "noisy.png", "-o", "x.png", *options)
+        scores.append(psnr(CLEAN, read("x.png")))
+    assert scores[0] > scores[1] + 0.5 > scores[2] + 3
+    line = refused("denoise", "mask.png", "-o", "y.png", "--model", "untrained.safetensors")
+    assert "expected shape (B, 3, H, W)" in line
 
 
 def test_a_jpeg_is_known_to_hide_noise(run):
@@ -176,6 +191,8 @@ def test_a_mask_fits_a_photograph_as_it_is_shown(run):
     ("arguments", "cause"),
     [
         ("denoise --noise 1 --weight 1", "not both"),
+        ("denoise --weight 1 --method learned", "--weight has no effect"),
+        ("denoise --model gone.safetensors", "gone.safetensors: No such file"),
         ("denoise --noise nan", "--noise nan"),
         ("denoise --weight 0", "--weight 0"),
         ("denoise --device nowhere", "--device"),
@@ -217,7 +234,7 @@ def test_upscaling_set5_beats_bicubic_interpolation(run, data_dir, factor):
         image = image.crop((0, 0, *(side // factor * factor for side in image.size)))
         small = image.resize([side // factor for side in image.size], Image.Resampling.BICUBIC)
         small.save("small.png")
-        run("upscale", "small.png", "-o", "x.png", "--factor", factor)
+        run("upscale", "small.png", "-o", "x.png", "--factor", factor, "--method=tv")
         truth, bicubic = np.array(image), small.resize(image.size, Image.Resampling.BICUBIC)
         gains.append(psnr(truth, read("x.png")) - psnr(truth, np.array(bicubic)))
     print(f"Set5, times {factor}: {np.mean(gains):.2f} dB above bicubic")
@@ -225,14 +242,14 @@ def test_upscaling_set5_beats_bicubic_interpolation(run, data_dir, factor):
     assert min(gains) > 0.3
 
 
-def test_bsd68_at_sigma_25(run, data_dir):
+def test_total_variation_on_bsd68_at_sigma_25(run, data_dir):
     """As in the literature, the noise is neither clipped nor rounded."""
     clean = {path.stem: read(path) for path in sorted((data_dir / "bsd68").glob("*.png"))}
     Path("in").mkdir()
     generator = np.random.default_rng(0)
     for name, image in clean.items():
         np.save(f"in/{name}.npy", image + 25 * generator.standard_normal(image.shape, np.float32))
-    run("denoise", "in", "-o", "out")
+    run("denoise", "in", "-o", "out", "--method=tv")
     scores = [
         psnr(image.astype(np.float32), np.load(f"out/{name}.npy").clip(0, 255), data_range=255)
         for name, image in clean.items()

@@ -33,6 +33,15 @@ def test_total_variation_beats_back_projection_in_few_iterations(geometry):
     assert tv.min() >= 0
 
 
+@pytest.mark.parametrize("geometry", [(12,), (30, 180, 25.0, 52)], ids=["sparse", "truncated"])
+def test_the_denoiser_beats_back_projection(geometry):
+    data = scan(*geometry)
+    learned, fbp = rv.ct.reconstruct_scan(*data, method="learned"), rv.ct.fbp(*data)
+    truth = torch.nn.functional.pad(IMAGE, [(learned.shape[3] - 64) // 2] * 4)
+    assert relative_error(learned, truth) < 0.7 * relative_error(fbp, truth)
+    assert learned.min() >= 0
+
+
 def test_slices_are_independent_and_scale_does_not_matter():
     y, angles, center = scan(24)
     scales = torch.tensor([[1e-12, 0], [1, 1e12]])[..., None, None]

@@ -70,7 +70,7 @@ def test_the_levels_fall_geometrically_to_the_noise():
     model = rv.PlugAndPlay(
         lambda x, level: levels.append(level.item()) or x, 3, first_level=0.18, last_level=1
     )
-    model(y, rv.Inpaint(torch.ones(32, 32)), noise_std=0.02 * y.max())
+    model(y, rv.Inpaint(torch.ones(32, 32)), 0.02 * y.max(), x0=y)
     assert levels == pytest.approx([0.18, 0.06, 0.02], rel=0.02)
 
 

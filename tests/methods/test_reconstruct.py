@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from skimage import data
 
 import resolvent as rv
 from support import Draw, assert_near, relative_error
@@ -17,6 +18,7 @@ PROBLEMS = {
     "coils": (rv.MRI(LINES, MAPS), HEAD),
 }
 every_problem = pytest.mark.parametrize(("A", "x"), PROBLEMS.values(), ids=PROBLEMS)
+every_method = pytest.mark.parametrize("method", ["learned", "tv"])
 
 
 def measure(A, x):
@@ -31,8 +33,8 @@ def test_sinograms_do_as_well_as_in_the_ct_module(views, noise):
     # Of true ellipses: data from A itself would hide the error of its pixels.
     y = rv.ct.phantom_sinogram(angles, size, detectors=160)
     y += noise * y.max() * Draw().like(y)
-    allowed = 1.2 * relative_error(rv.ct.reconstruct_scan(y, angles, 79.5), truth)
-    assert relative_error(rv.reconstruct(y, A), truth) < allowed
+    allowed = 1.2 * relative_error(rv.ct.reconstruct_scan(y, angles, 79.5, method="tv"), truth)
+    assert relative_error(rv.reconstruct(y, A, method="tv"), truth) < allowed
     assert relative_error(rv.tv_reconstruct(y, A, max_iter=400).value, truth) < allowed
 
 
@@ -53,15 +55,18 @@ def test_pixels_that_no_coil_sees_are_zero_and_the_centre_may_be_missing():
 
 
 @every_problem
-def test_items_are_independent_and_units_do_not_matter(A, x):
+@every_method
+def test_items_are_independent_and_units_do_not_matter(A, x, method):
     y = measure(A, x)
-    alone = rv.reconstruct(y, A)
+    alone = rv.reconstruct(y, A, method=method)
     assert relative_error(alone, x) < 0.3
     with pytest.warns(rv.ConvergenceWarning, match="1 of 4"):
-        batch = rv.reconstruct(torch.cat([1e-20 * y, 1e20 * y, 0 * y, torch.nan * y]), A)
+        batch = rv.reconstruct(
+            torch.cat([1e-20 * y, 1e20 * y, 0 * y, torch.nan * y]), A, method=method
+        )
     assert_near(torch.cat([1e20 * batch[:1], 1e-20 * batch[1:2]]), torch.cat([alone] * 2), 2e-3)
     assert not batch[2].any()
-    assert rv.reconstruct(y[:0], A).shape == x[:0].shape
+    assert rv.reconstruct(y[:0], A, method=method).shape == x[:0].shape
 
 
 @every_problem
@@ -82,11 +87,45 @@ def test_unmeasured_entries_are_ignored(A, x):
 
 
 @every_problem
-def test_derivatives_and_bad_input_are_refused(A, x):
+@every_method
+def test_derivatives_and_bad_input_are_refused(A, x, method):
     y = measure(A, x)
     with pytest.raises(NotImplementedError, match="no derivatives"):
-        rv.reconstruct(y.clone().requires_grad_(), A).abs().sum().backward()
+        rv.reconstruct(y.clone().requires_grad_(), A, method=method).abs().sum().backward()
     with pytest.raises(ValueError, match=r"noise_std: .*not negative"):
-        rv.reconstruct(y, A, -1)
+        rv.reconstruct(y, A, -1, method=method)
     with pytest.raises(ValueError, match="expected"):
-        rv.reconstruct(y[..., 1:], A)
+        rv.reconstruct(y[..., 1:], A, method=method)
+    with pytest.raises(ValueError, match="method: expected one of"):
+        rv.reconstruct(y, A, method="best")
+
+
+PHOTO = torch.from_numpy(data.camera()[90:186, 190:286] / 255).float()[None, None, ::2, ::2]
+SIDE = PHOTO.shape[2:]
+
+
+@pytest.mark.parametrize(
+    ("A", "noise"),
+    [
+        (rv.Identity(), 0.08),
+        (rv.Blur(rv.shake_kernel(7, 0), SIDE, "valid"), 0.01),
+        (rv.Downsample(2, SIDE), 0.01),
+        (rv.Inpaint(Draw().uniform(*SIDE) < 0.4), 0.01),
+        (rv.Dense(Draw().real(600, 48 * 48).float() / 48, (1, *SIDE)), 0.005),
+        (rv.MRI(rv.mri.gaussian_mask(SIDE, 3, seed=0)), 0.01),
+        (rv.Radon(torch.arange(20) * torch.pi / 20, SIDE), 0.1),
+    ],
+    ids=["identity", "blur", "downsample", "inpaint", "dense", "mri", "radon"],
+)
+def test_the_default_beats_total_variation_on_a_photograph(A, noise):
+    y = A(PHOTO)
+    y = y + noise * Draw().like(y)
+    learned, tv = rv.reconstruct(y, A, noise), rv.reconstruct(y, A, noise, method="tv")
+    assert relative_error(learned, PHOTO) < relative_error(tv, PHOTO)
+
+
+def test_faint_detail_on_a_bright_ground_is_restored_as_well():
+    A = rv.Blur(rv.shake_kernel(7, 0), SIDE)
+    y = A(PHOTO) + 0.01 * Draw().like(PHOTO)
+    plain, raised = (rv.reconstruct(y + ground, A, 0.01) - ground for ground in (0, 200))
+    assert relative_error(raised, PHOTO) < 1.1 * relative_error(plain, PHOTO)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from mri.simulation import complex_noise, fft, ifft, psnr, relative_error, rss
 from resolvent import ConvergenceWarning
 from resolvent.mri import equispaced_mask, espirit, gaussian_mask, phantom_scan, reconstruct_scan
+from resolvent.mri.map_sets import encoding
 
 IMAGE, MAPS, KSPACE = phantom_scan((72, 64), 6, noise_std=0.003)
 MASK = equispaced_mask(64, 2.5, 0.2)
@@ -36,7 +37,36 @@ def test_unfolds_any_size_pattern_and_displaced_peak(height, width, coils, patte
         "points": gaussian_mask((height, width), 3, seed=0),
     }[pattern]
     full = phantom_scan((height, width), coils, noise_std=0.003).kspace.roll(shift, (-2, -1))
-    assert gain_over_zero_filling(full * mask, full) > 6
+    assert gain_over_zero_filling(full * mask, full, method="tv") > 6
+
+
+@pytest.mark.parametrize("method", ["learned", "tv", "sense"])
+def test_an_object_wider_than_the_field_of_view_unfolds(method):
+    wide = (MAPS * IMAGE)[..., 7:-7]
+    folded = wide[..., 5:-5].clone()
+    folded[..., :5] += wide[..., -5:]
+    folded[..., -5:] += wide[..., :5]
+    full = fft(folded) + 0.002 * complex_noise(*folded.shape)
+    assert gain_over_zero_filling(full * equispaced_mask(40, 1.7, 0.35), full, method=method) > 8
+
+
+def test_two_sets_of_maps_have_an_exact_adjoint():
+    A = encoding(MASK, torch.cat([MAPS, MAPS.flip(1)]))
+    x = complex_noise(1, 2, 72, 64)
+    torch.testing.assert_close((A(x) * KSPACE.conj()).sum(), (x * A.adjoint(KSPACE).conj()).sum())
+
+
+def test_a_trained_method_gets_the_scale_that_it_was_trained_at():
+    peaks = []
+
+    class Adjoint(torch.nn.Module):
+        def forward(self, y, A):
+            peaks.append(float(A.adjoint(y).abs().max()))
+            return A.adjoint(y)
+
+    image = reconstruct_scan(1e6 * MEASURED, maps=MAPS, method=Adjoint())
+    assert relative_error(image, 1e6 * (MAPS.conj() * ifft(MEASURED)).sum(1, keepdim=True)) < 1e-5
+    assert peaks == pytest.approx([1], rel=0.2)
 
 
 @pytest.mark.parametrize("noise_std", [0, 0.01, 0.05])
@@ -56,9 +86,10 @@ def test_chosen_lam_is_near_the_best(noise_std, method, least):
     [(KSPACE, MASK), (fft(IMAGE), gaussian_mask((72, 64), 3, seed=0))],
     ids=["six coils", "one coil"],
 )
-def test_total_variation_beats_sense(kspace, mask):
+@pytest.mark.parametrize("method", ["learned", "tv"])
+def test_priors_beat_sense(kspace, mask, method):
     sense = gain_over_zero_filling(kspace * mask, kspace, method="sense")
-    assert gain_over_zero_filling(kspace * mask, kspace) > sense + 1
+    assert gain_over_zero_filling(kspace * mask, kspace, method=method) > sense + 1
 
 
 def test_a_lam_of_zero_is_least_squares_by_either_method():
@@ -87,7 +118,7 @@ def test_a_single_coil_keeps_its_samples_and_gains_from_the_prior():
     assert gain_over_zero_filling(full * MASK, full) > 1
 
 
-def test_a_single_coil_without_calibration_gains_from_total_variation_only():
+def test_a_single_coil_without_calibration_gains_from_a_prior_only():
     full = fft(IMAGE)
     mask = gaussian_mask((72, 64), 2, seed=0)
     mask[35, 30:35:3] = mask[38, 30:35:3] = mask[34:39:3, 34] = mask[37, 31] = False
@@ -106,13 +137,16 @@ def test_zero_padded_edges(rows, columns):
     padded = torch.zeros_like(KSPACE)
     padded[..., rows, columns] = KSPACE[..., rows, columns]
     torch.testing.assert_close(reconstruct_scan(padded).abs(), rss(ifft(padded)))
-    assert gain_over_zero_filling(padded * MASK, padded) > 5
+    # A prior also predicts samples beyond the edge, which this reference lacks.
+    image = reconstruct_scan(padded * MASK)
+    zero_filled = psnr(rss(ifft(padded * MASK)), rss(ifft(padded)))
+    assert max(psnr(image, rss(ifft(full))) for full in (padded, KSPACE)) > zero_filled + 5
     # A mask that runs on into the padding does not turn it into data.
-    assert torch.equal(reconstruct_scan(padded, MASK), reconstruct_scan(padded * MASK))
+    assert torch.equal(reconstruct_scan(padded, MASK), image)
 
 
 @pytest.mark.parametrize("maps", [None, MAPS], ids=["calibrated", "given maps"])
-@pytest.mark.parametrize(("method", "error"), [("tv", 2e-3), ("sense", 3e-4)])
+@pytest.mark.parametrize(("method", "error"), [("learned", 5e-3), ("tv", 2e-3), ("sense", 3e-4)])
 def test_the_result_is_in_the_units_of_the_input(method, error, maps):
     measured = KSPACE * equispaced_mask(64, 3)  # ill-conditioned, so that rounding shows
     expected = reconstruct_scan(measured, maps=maps, method=method)
@@ -126,7 +160,7 @@ def test_the_default_tolerance_costs_little(coils):
     full = phantom_scan((72, 64), coils, noise_std=0.01).kspace
     measured = full * equispaced_mask(64, 3)
     converged = gain_over_zero_filling(measured, full, tol=0.003)
-    assert gain_over_zero_filling(measured, full) > converged - 0.5
+    assert gain_over_zero_filling(measured, full, method="tv") > converged - 0.5
 
 
 def test_a_slight_penalty_converges_where_the_data_leave_the_image_open():
@@ -227,6 +261,7 @@ def test_uncentred_kspace_is_refused(axes, coils):
         ({"maps": MAPS[:, :2]}, ValueError, "maps must have the shape"),
         ({"maps": MAPS * math.nan}, ValueError, "maps hold NaN"),
         ({"method": "wavelet"}, ValueError, "one of .*tv.*sense.*wavelet"),
+        ({"method": "learned", "lam": 1}, ValueError, "for the methods tv and sense"),
         ({"tol": -1.0}, ValueError, "tol"),
         ({"lam": -1.0}, ValueError, "not negative"),
         ({"lam": torch.ones(3)}, ValueError, r"shape \(1,\), got \(3,\)"),
@@ -244,10 +279,11 @@ def test_measured_brain_scan_with_every_fourth_column(data_dir):
     mask[2::4] = mask[78:102] = True
     reference = rss(ifft(full))
     score = psnr(reconstruct_scan(full * mask), reference)
-    sense = psnr(reconstruct_scan(full * mask, method="sense"), reference)
+    tv, sense = (psnr(reconstruct_scan(full * mask, method=m), reference) for m in ("tv", "sense"))
     zero_filled = psnr(rss(ifft(full * mask)), reference)
-    print(f"TV {score:.2f} dB; SENSE {sense:.2f} dB; zero filling {zero_filled:.2f} dB")
-    assert score >= 32.8
+    print(f"learned {score:.2f} dB; TV {tv:.2f}; SENSE {sense:.2f}; zero filling {zero_filled:.2f}")
+    assert score >= 34.5
+    assert tv >= 32.8
     assert sense >= 31.2
 
 

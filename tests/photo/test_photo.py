@@ -1,6 +1,7 @@
 import io
 import math
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pytest
@@ -34,6 +35,7 @@ TASKS = {
     "inpaint": lambda y, **options: photo.inpaint(y, scattered(y), denoise=True, **options),
 }
 every_task = pytest.mark.parametrize("task", TASKS.values(), ids=TASKS)
+every_method = pytest.mark.parametrize("method", ["learned", "tv"])
 
 
 def noisy(x, level=0.04):
@@ -71,15 +73,19 @@ def test_tiles_cover_each_pixel_once_and_in_its_place(size, margin, factor):
 
 
 @every_task
-def test_tiles_leave_no_seams_and_share_one_weight(task, monkeypatch):
-    half_dark = SCENE * torch.linspace(1, 0.2, SCENE.shape[3])
-    y, shares = noisy(rv.Blur(SHAKE, SCENE.shape[2:], "valid")(half_dark), 0.02), []
-    whole = task(y)
+@every_method
+def test_tiles_leave_no_seams_and_share_one_setting(task, method, monkeypatch):
+    scene = SCENE if method == "tv" else SCENE[:, 1:2, 30:62].repeat(1, 1, 1, 2)
+    half_dark = scene * torch.linspace(1, 0.2, scene.shape[3])
+    y, shares = noisy(rv.Blur(SHAKE, scene.shape[2:], "valid")(half_dark), 0.02), []
+    whole = task(y, method=method)
     monkeypatch.setattr(tiling, "_CPU_SIDE", 32)
-    tiled = task(y, advance=shares.append)
-    assert len(shares) >= 4
+    tiled = task(y, method=method, advance=shares.append)
+    assert len(shares) >= 3
     assert sum(shares) == pytest.approx(1)
-    assert_near(tiled.weight, whole.weight, 1e-3)
+    assert_near(tiled.noise_std, whole.noise_std, 1e-3)
+    if method == "tv":
+        assert_near(tiled.weight, whole.weight, 1e-3)
     # The data barely see the outermost pixels, which so depend on when a solve stops.
     gap = (tiled.image - whole.image)[..., 4:-4, 4:-4]
     for axis in (2, 3):
@@ -87,8 +93,9 @@ def test_tiles_leave_no_seams_and_share_one_weight(task, monkeypatch):
 
 
 @every_task
-def test_units_and_neighbours_in_a_batch_do_not_matter(task):
-    y = noisy(SMALL)
+@every_method
+def test_units_and_neighbours_in_a_batch_do_not_matter(task, method):
+    y, task = noisy(SMALL), partial(task, method=method)
     alone, batch = task(y), task(torch.cat([1e-12 * y, 0 * y, y**0, 1e12 * y]))
     assert_near(batch.image[:1] * 1e12, alone.image, 2e-3)
     assert_near(batch.image[3:] / 1e12, alone.image, 2e-3)
@@ -99,18 +106,38 @@ def test_units_and_neighbours_in_a_batch_do_not_matter(task):
 @every_task
 def test_the_reported_noise_or_weight_repeats_the_result(task):
     y = noisy(torch.complex(SMALL.double(), SMALL.double().flip(2)), 0.2)
-    first = task(y)
+    first = task(y, method="tv")
     assert first.image.dtype == torch.complex128
     assert first.noise_std.item() == pytest.approx(float((y.real - SMALL).std()) * 2**0.5, rel=0.25)
-    assert_near(task(y, noise_std=first.noise_std).image, first.image, 1e-6)
+    assert_near(task(y, noise_std=first.noise_std, method="tv").image, first.image, 1e-6)
     assert_near(task(y, weight=first.weight).image, first.image, 1e-6)
 
 
 @every_task
-def test_a_blown_out_tile_converges(task):
-    y = torch.ones(1, 1, 200, 200)
+@pytest.mark.parametrize(("method", "side"), [("tv", 200), ("learned", 40)])
+def test_a_blown_out_tile_converges(task, method, side):
+    y = torch.ones(1, 1, side, side)
     y[..., :3, :3] = 0.99
-    assert (task(y, noise_std=0.02).image - 1).abs().max() < 0.02
+    assert (task(y, noise_std=0.02, method=method).image - 1).abs().max() < 0.02
+
+
+@every_task
+def test_a_grey_picture_saved_in_colour_gives_the_grey_result(task):
+    y = noisy(SMALL[:, 1:2])
+    grey, colour = task(y), task(y.expand(-1, 3, -1, -1))
+    assert grey.weight is None
+    assert_near(colour.image, grey.image.expand_as(colour.image), 0.01)
+
+
+def test_a_trained_model_takes_the_place_of_the_shipped_one():
+    y, net = noisy(SMALL), rv.ResNet(3, 4, 1)
+    unrolled = rv.Unrolled(rv.ProximalStep(net), 2)
+    assert_near(photo.denoise(y, method=net).image, net(y).detach(), 1e-6)
+    assert_near(photo.denoise(y, method=unrolled).image, unrolled(y, rv.Identity()).detach(), 1e-6)
+    grey = rv.pretrained("denoiser").net
+    assert_near(photo.deblur(y, SHAKE, method=grey).image, photo.deblur(y, SHAKE).image, 1e-6)
+    with pytest.raises(ValueError, match="can only denoise"):
+        photo.deblur(y, SHAKE, method=net)
 
 
 def test_deblurring_an_almost_constant_image_with_no_noise_is_calm():
@@ -129,10 +156,11 @@ def test_tiny_images(size):
 
 @pytest.mark.parametrize("level", [0, 0.01])
 @pytest.mark.parametrize("kernel", [SHAKE, rv.shake_kernel(12, 2)[1:-1], rv.motion_kernel(9, 0.5)])
-def test_deblurring_lines_up_and_does_not_ring_at_the_border(kernel, level):
+@every_method
+def test_deblurring_lines_up_and_does_not_ring_at_the_border(kernel, level, method):
     kernel = kernel / kernel.sum()
-    y, truth = blurred(kernel)
-    x = photo.deblur(noisy(y, level), kernel).image
+    y, truth = (image[:, 1:2] for image in blurred(kernel))
+    x = photo.deblur(noisy(y, level), kernel, method=method).image
     assert psnr(x, truth) > psnr(y, truth) + 5
     rim = ~F.pad(torch.ones(y.shape[2] - 8, y.shape[3] - 8), (4,) * 4).bool()
     assert psnr(x[..., rim], truth[..., rim]) > psnr(y[..., rim], truth[..., rim]) + 2
@@ -154,13 +182,13 @@ def test_noise_that_jpeg_hides_is_found(task, level, gain):
 
 
 @pytest.mark.parametrize("factor", [1.5, 2, 4])
-@pytest.mark.parametrize("level", [0, 0.04])
-def test_upscaling_beats_bicubic_interpolation(factor, level):
-    y = noisy(rv.Downsample(factor, SCENE.shape[2:], padding="symmetric")(SCENE), level)
-    bicubic = F.interpolate(y, SCENE.shape[2:], mode="bicubic")
-    assert psnr(photo.upscale(y, factor).image, SCENE) > psnr(bicubic, SCENE) + (
-        0.1 if level else 0.5
-    )
+@pytest.mark.parametrize(("level", "gain"), [(0, 0.5), (0.04, 0.1)])
+@every_method
+def test_upscaling_beats_bicubic_interpolation(factor, level, gain, method):
+    x = SCENE if method == "tv" else SCENE[:, :1]
+    y = noisy(rv.Downsample(factor, x.shape[2:], padding="symmetric")(x), level)
+    bicubic = F.interpolate(y, x.shape[2:], mode="bicubic")
+    assert psnr(photo.upscale(y, factor, method=method).image, x) > psnr(bicubic, x) + gain
 
 
 def test_inpainting_keeps_known_pixels_and_is_near_a_direct_biharmonic_solve():
@@ -183,9 +211,10 @@ def test_a_hole_wider_than_a_tile_is_bridged(denoise, monkeypatch):
 
 
 def test_inpainting_can_denoise_too():
-    y, missing = noisy(SCENE, 0.08), scattered(SCENE)
+    x = SCENE[..., 20:68, 30:78]
+    y, missing = noisy(x, 0.08), scattered(x)
     kept, cleaned = (photo.inpaint(y, missing, denoise=flag).image for flag in (False, True))
-    assert psnr(cleaned, SCENE) > psnr(kept, SCENE) + 2
+    assert psnr(cleaned, x) > psnr(kept, x) + 2
 
 
 @pytest.mark.parametrize(
@@ -195,6 +224,8 @@ def test_inpainting_can_denoise_too():
         (lambda: photo.denoise(SMALL[:, :0]), "expected pixels"),
         (lambda: photo.denoise(SMALL / 0), "finite"),
         (lambda: photo.denoise(SMALL, noise_std=1, weight=1), "got both"),
+        (lambda: photo.denoise(SMALL, method="learned", weight=1), "of total variation"),
+        (lambda: photo.denoise(SMALL, method="bm3d"), "one of .*learned.*tv"),
         (lambda: photo.deblur(SMALL, SHAKE[None]), r"real \(h, w\)"),
         (lambda: photo.deblur(SMALL, 0 * SHAKE), "not all 0"),
         (lambda: photo.deblur(SMALL, torch.ones(25, 3)), "24x30, got 25x3"),

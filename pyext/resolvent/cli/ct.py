@@ -15,6 +15,7 @@ _FILES = "Reading the files"
 
 
 class Method(StrEnum):
+    learned = "learned"
     tv = "tv"
     fbp = "fbp"
 
@@ -36,13 +37,16 @@ def ct(
     ],
     output: OutputOption,
     method: Annotated[
-        Method, typer.Option(help="Total variation, or the far quicker filtered back-projection.")
+        Method,
+        typer.Option(
+            help="The shipped denoiser, total variation, or the far quicker back-projection."
+        ),
     ] = Method.tv,
     strength: Annotated[
-        float | None, typer.Option(help="For tv: multiplies the weight that the noise suggests.")
+        float | None, typer.Option(help="Multiplies the smoothing that the noise suggests.")
     ] = None,
     allow_negative: Annotated[
-        bool, typer.Option("--allow-negative", help="For tv: never require attenuation >= 0.")
+        bool, typer.Option("--allow-negative", help="Never require attenuation >= 0.")
     ] = False,
     filter: Annotated[
         str | None, typer.Option(help=f"For fbp: {', '.join(FILTERS)}. By default, ramp.")
@@ -133,10 +137,10 @@ def ct(
             raise ValueError(f"{option} {number}: expected a finite positive number")
     if filter is not None and filter not in FILTERS:
         raise ValueError(f"--filter {filter}: expected one of {', '.join(FILTERS)}")
-    if method is Method.tv and filter is not None:
+    if method is not Method.fbp and filter is not None:
         raise ValueError("--filter needs --method fbp")
     if method is Method.fbp and (strength is not None or allow_negative):
-        raise ValueError("--strength and --allow-negative need --method tv")
+        raise ValueError("--strength and --allow-negative need --method learned or tv")
     if values is Values.integrals and (flat or dark):
         raise ValueError("--flat and --dark correct counts, but --values is integrals")
     views = None if angles is None else parse_angles(angles)

@@ -1,11 +1,18 @@
 """The arguments of every command that restores image files."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 _FILES = "Reading the files"
+
+
+class Method(StrEnum):
+    learned = "learned"
+    tv = "tv"
+
 
 InputsArgument = Annotated[
     list[Path], typer.Argument(help="Images (PNG, TIFF, JPEG, .npy or .mat), or folders of them.")
@@ -48,6 +55,12 @@ NoiseOption = Annotated[
 WeightOption = Annotated[
     float | None,
     typer.Option(help="Weight of total variation, in the file's units, in place of --noise."),
+]
+MethodOption = Annotated[
+    Method | None,
+    typer.Option(
+        help="The shipped denoiser (the default without --weight), or the quicker total variation."
+    ),
 ]
 KernelKeyOption = Annotated[
     str | None, typer.Option(help="Name of the kernel in a .mat file.", rich_help_panel=_FILES)

@@ -13,7 +13,13 @@ import torch
 import typer
 from torch import Tensor
 
-from resolvent.cli.options import DeviceOption, parse_device, parse_slices
+from resolvent.cli.options import (
+    DeviceOption,
+    ModelOption,
+    parse_device,
+    parse_method,
+    parse_slices,
+)
 from resolvent.cli.terminal import note, say
 from resolvent.cli.volumes import counted, solved_slices
 from resolvent.mri.acquisition import Acquisition, largest_component, select_samples
@@ -26,6 +32,7 @@ _FILES = "Reading the files"
 
 
 class Method(StrEnum):
+    learned = "learned"
     tv = "tv"
     sense = "sense"
 
@@ -44,10 +51,15 @@ def mri(
         Path | None, typer.Option(help="Coil maps. By default, ESPIRiT estimates them.")
     ] = None,
     method: Annotated[
-        Method, typer.Option(help="Total variation, or the quicker CG-SENSE.")
-    ] = Method.tv,
+        Method | None,
+        typer.Option(
+            help="The shipped denoiser (the default without --lam), or the quicker total "
+            "variation or CG-SENSE."
+        ),
+    ] = None,
+    model: ModelOption = None,
     lam: Annotated[
-        float | None, typer.Option(help="Regularisation weight. By default, chosen from the data.")
+        float | None, typer.Option(help="For tv and sense: the weight. By default, from the data.")
     ] = None,
     slices: Annotated[
         str | None, typer.Option(metavar="START:STOP", help="Only these slices, counted from 0.")
@@ -89,6 +101,8 @@ def mri(
     selection = None if slices is None else parse_slices(slices)
     target = parse_device(device)
     inputs = [path for name in (kspace, mask, maps) if name for path in files_of(name)]
+    inputs += [] if model is None else [model]
+    chosen = parse_method(method, model, target, lam=lam)
     outputs = files_of(output)
     partial = checkpoint_path(outputs[0])
     check_output([*outputs, partial], inputs)
@@ -104,7 +118,7 @@ def mri(
             "arrays": (scan.array.key, scan.axes, scan.loops),
             "mask": masks and (masks.array.key, masks.scan_axes),
             "maps": coils and (coils.array.key, coils.scan_axes),
-            "method": (method.value, lam, target.type),
+            "method": (method, lam, target.type),
         }
 
         def solve(number: int) -> np.ndarray:
@@ -112,7 +126,7 @@ def mri(
             sampling = None if masks is None else _load(masks, number, target)
             coil_maps = None if coils is None else _load(coils, number, target)
             try:
-                image = reconstruct_scan(data, sampling, coil_maps, lam, method=method.value)
+                image = reconstruct_scan(data, sampling, coil_maps, lam, method=chosen)
             except ValueError as error:
                 place = f"slice {number}: " if len(scan) > 1 else ""
                 raise ValueError(f"{scan.array.path}: {place}{error}") from error

@@ -1,15 +1,36 @@
 """Options that more than one command can take."""
 
 import os
-from typing import Annotated
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
 
 import torch
 import typer
 
 from resolvent.cli import torchrun
 from resolvent.ops._native import kernels
+from resolvent.saving import load
 
 DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1, ...")]
+
+
+ModelOption = Annotated[
+    Path | None, typer.Option(help="A model from `resolvent train`, in place of the shipped one.")
+]
+
+
+def parse_method(
+    method: StrEnum | None, model: Path | None, device: torch.device, **tuning: object
+) -> Any:
+    """The `method` argument of the library. `tuning` holds the options that it excludes."""
+    name = None if method is None else method.value
+    if model is not None and name not in (None, "learned"):
+        raise ValueError(f"--model has no effect with --method {name}")
+    for option, value in tuning.items():
+        if value is not None and (model is not None or name == "learned"):
+            raise ValueError(f"--{option} has no effect on a learned method; leave it out")
+    return name if model is None else load(model).to(device)
 
 
 def parse_device(name: str) -> torch.device:

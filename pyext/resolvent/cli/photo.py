@@ -16,7 +16,7 @@ from torch import Tensor
 
 from resolvent import photo
 from resolvent.cli import image_options as shared
-from resolvent.cli.options import DeviceOption, parse_device
+from resolvent.cli.options import DeviceOption, ModelOption, parse_device, parse_method
 from resolvent.operators import gaussian_kernel, motion_kernel
 from resolvent.photo.restore import exact_factor
 
@@ -41,6 +41,8 @@ class _Request:
     output: Path
     noise: float | None
     weight: float | None
+    method: shared.Method | None
+    model: Path | None
     figure: Path | None
     suffix: str | None
     device: str
@@ -64,6 +66,8 @@ class _Request:
         if self.noise is not None and not 0 <= self.noise < math.inf:
             raise ValueError(f"--noise {self.noise:g}: expected a finite number, at least 0")
         _check_positive("--weight", self.weight)
+        device = parse_device(self.device)
+        method = parse_method(self.method, self.model, device, weight=self.weight)
 
         def restore_one(source: Source) -> Restored:
             remarks = [count_missing(source.image)] if count_missing else []
@@ -71,6 +75,7 @@ class _Request:
                 source.image,
                 noise_std=None if self.noise is None else self.noise / source.white,
                 weight=None if self.weight is None else self.weight / source.white,
+                method=method,
                 jpeg_step=source.jpeg_step,
                 advance=source.advance,
             )
@@ -84,9 +89,14 @@ class _Request:
             self.output,
             restore_one,
             description=description,
-            settings={**settings, "noise": self.noise, "weight": self.weight},
-            device=parse_device(self.device),
-            also_reads=[companion],
+            settings={
+                **settings,
+                "noise": self.noise,
+                "weight": self.weight,
+                "method": self.method,
+            },
+            device=device,
+            also_reads=[companion, self.model],
             figure=self.figure,
             suffix=self.suffix,
             key=self.key,
@@ -101,6 +111,8 @@ def denoise(
     output: shared.OutputOption,
     noise: shared.NoiseOption = None,
     weight: shared.WeightOption = None,
+    method: shared.MethodOption = None,
+    model: ModelOption = None,
     figure: shared.FigureOption = None,
     suffix: shared.FormatOption = None,
     device: DeviceOption = "cpu",
@@ -109,7 +121,9 @@ def denoise(
     page: shared.PageOption = None,
 ) -> None:
     """Remove noise from images."""
-    request = _Request(inputs, output, noise, weight, figure, suffix, device, key, axes, page)
+    request = _Request(
+        inputs, output, noise, weight, method, model, figure, suffix, device, key, axes, page
+    )
     request.run("Denoising", photo.denoise, {})
 
 
@@ -131,6 +145,8 @@ def deblur(
     ] = None,
     noise: shared.NoiseOption = None,
     weight: shared.WeightOption = None,
+    method: shared.MethodOption = None,
+    model: ModelOption = None,
     figure: shared.FigureOption = None,
     suffix: shared.FormatOption = None,
     device: DeviceOption = "cpu",
@@ -156,7 +172,9 @@ def deblur(
     elif motion is not None:
         _check_positive("--motion", motion[0], _MAX_MOTION)
         taps = motion_kernel(motion[0], math.radians(motion[1]))
-    request = _Request(inputs, output, noise, weight, figure, suffix, device, key, axes, page)
+    request = _Request(
+        inputs, output, noise, weight, method, model, figure, suffix, device, key, axes, page
+    )
     settings: dict[str, object] = {"blur": (kernel_key, kernel_index, gaussian, motion)}
     request.run("Deblurring", partial(photo.deblur, kernel=taps), settings, kernel)
 
@@ -172,6 +190,8 @@ def upscale(
     ] = Shrinking.bicubic,
     noise: shared.NoiseOption = None,
     weight: shared.WeightOption = None,
+    method: shared.MethodOption = None,
+    model: ModelOption = None,
     figure: shared.FigureOption = None,
     suffix: shared.FormatOption = None,
     device: DeviceOption = "cpu",
@@ -189,7 +209,9 @@ def upscale(
         check_size(output, shape, image.element_size(), MAX_LOADED_BYTES)
         return photo.upscale(image, factor, shrunk_by.value, **options)
 
-    request = _Request(inputs, output, noise, weight, figure, suffix, device, key, axes, page)
+    request = _Request(
+        inputs, output, noise, weight, method, model, figure, suffix, device, key, axes, page
+    )
     request.run("Upscaling", restore, {"factor": factor, "shrunk by": shrunk_by.value})
 
 
@@ -212,6 +234,8 @@ def inpaint(
     ] = False,
     noise: shared.NoiseOption = None,
     weight: shared.WeightOption = None,
+    method: shared.MethodOption = None,
+    model: ModelOption = None,
     figure: shared.FigureOption = None,
     suffix: shared.FormatOption = None,
     device: DeviceOption = "cpu",
@@ -239,7 +263,9 @@ def inpaint(
             raise ValueError("has no NaN to fill; give --mask, white at the pixels to fill")
         return f"filled {100 * int(unknown.count_nonzero()) / unknown.numel():.3g}%"
 
-    request = _Request(inputs, output, noise, weight, figure, suffix, device, key, axes, page)
+    request = _Request(
+        inputs, output, noise, weight, method, model, figure, suffix, device, key, axes, page
+    )
     restore = partial(photo.inpaint, missing=missing, denoise=denoise)
     settings = {"mask": (mask_key, mask_axes, invert, grow), "denoise": denoise}
     request.run("Inpainting", restore, settings, mask, count_missing)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import resolvent as rv
-from resolvent.priors.layers import Network
+from resolvent.methods.learned import is_network, takes_level
 from resolvent.training import Crops, Denoising, KSpace, Restoration, evaluate
 from resolvent.training.batches import Examples
 
@@ -81,13 +81,13 @@ class Plan:
                             f"--{name}: has no effect, as {self.init} is a whole method"
                         )
                 return net
-            if not isinstance(net, Network | rv.Complex | rv.Patchwise):
+            if not is_network(net):
                 raise ValueError(
                     f"--init {self.init}: expected a network, got {type(net).__name__}"
                 )
         if self.problem is Problem.denoise:
             return net
-        if _takes_level(net):
+        if takes_level(net):
             raise ValueError(
                 f"--init {self.init}: expected a network that takes no noise level; "
                 "pre-train one with --network resnet or dncnn"
@@ -103,7 +103,7 @@ class Plan:
             size = _VALIDATION_SIZE if validating else self.patch or 64
             items = Crops(items, size, random=not validating)
         if self.problem is Problem.denoise:
-            return Denoising(items, noise, blind=not _takes_level(model))
+            return Denoising(items, noise, blind=not takes_level(model))
         return Restoration(items, self._operator(), noise)
 
     def check_start(self, model: nn.Module, task: Any) -> None:
@@ -170,7 +170,3 @@ class Plan:
     def _radon(self, size: tuple[int, int]) -> rv.Radon:
         views = max(round(max(size) / (self.factor or 4)), 1)
         return rv.Radon(torch.arange(views) * torch.pi / views, size)
-
-
-def _takes_level(model: nn.Module) -> bool:
-    return any(isinstance(part, rv.UNet) and part.noise_level for part in model.modules())

@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from resolvent._checks import working_dtype
+from resolvent._checks import check_choice, working_dtype
 from resolvent._projection import angle_tensor
 from resolvent.ct.axis import find_center
+from resolvent.ct.iterative import by_denoiser, by_total_variation, solve_slice
 from resolvent.ct.sinogram import check_measured, is_truncated
-from resolvent.ct.tv import tv_slice
 from resolvent.operators import Radon
 from resolvent.operators.fbp import coverage
 
-Method = Literal["tv", "fbp"]
+Method = Literal["learned", "tv", "fbp"]
 
 
 def scan_operator(
@@ -83,22 +83,23 @@ def reconstruct_scan(
         sinogram: Line integrals (B, C, angles, detectors).
         angles: In radians.
         center: The detector index of the rotation axis. By default one is found for all slices.
-        method: "tv" for total variation, or "fbp" for filtered back-projection with `filter`.
-        strength: Multiplies the weight of total variation, which follows from each slice's noise.
-        nonnegative: Whether total variation requires x >= 0. By default it does, unless the slice
-            has clearly negative line integrals.
+        method: "tv" for total variation, "learned" for plug-and-play with the shipped denoiser, or
+            "fbp" for filtered back-projection with `filter`.
+        strength: Multiplies the noise that the prior is to remove, which is found in each slice.
+        nonnegative: Whether to require x >= 0. By default it is required, unless the slice has
+            clearly negative line integrals.
         tol: That of `tv_reconstruct`, by default 0.05.
         max_iter: Where total variation gives up, with a `ConvergenceWarning`.
     """
-    if method not in get_args(Method):
-        raise ValueError(f"method: expected one of {get_args(Method)}, got {method!r}")
+    check_choice("method", method, Method)
     if not 0 < strength < math.inf:
         raise ValueError(f"strength: expected a finite positive number, got {strength}")
     if method == "fbp":
         return fbp(sinogram, angles, center, filter=filter)
     A = scan_operator(sinogram, angles, center)
+    solver = by_denoiser if method == "learned" else by_total_variation(tol, max_iter)
     slices = sinogram.to(working_dtype(sinogram)).flatten(0, 1)
     images = slices.new_empty(len(slices), *A.size)
     for image, y in zip(images, slices, strict=True):
-        image[:] = tv_slice(y[None, None], A, strength, nonnegative, tol, max_iter)[0, 0]
+        image[:] = solve_slice(y[None, None], A, solver, strength, nonnegative)[0, 0]
     return images.unflatten(0, sinogram.shape[:2])

@@ -132,6 +132,11 @@ class Measurement:
         )
         return self.level + steps.value
 
+    @cached_property
+    def smooth_image(self) -> Tensor:
+        """The fit with a penalty on squared differences, which also bridges small gaps."""
+        return self.level + self._smooth_fit(self.y - self.A(self.level))
+
     def largest_curvature(self, iterations: int) -> Tensor:
         """Each item's |A|² from below, by power iteration. Most operators peak near constants."""
         vector = self._probe + 1
@@ -167,15 +172,18 @@ class Measurement:
         images are weakest, whether those are fine detail, a blur's zeros or redundant coils.
         """
         noise = _white_noise(self.y) * self.observed
-        return ratio(*(self._typical_misfit(y) for y in (self.y - self.A(self.level), noise)))
+        pairs = (self.y, self.smooth_image), (noise, self._smooth_fit(noise))
+        return ratio(*(self._typical_size(y - self.A(fit)) for y, fit in pairs))
 
-    def _typical_misfit(self, y: Tensor) -> Tensor:
+    def _smooth_fit(self, y: Tensor) -> Tensor:
         smoothing = over_items(_SMOOTHING * self.gain**2, self.level)
 
         def normal(x: Tensor) -> Tensor:
             return self.A.normal(x) - smoothing * divergence(differences(x))
 
         b = self.A.adjoint(y)
-        smooth = ops.conjugate_gradient(normal, b, 0, None, 0, _SMOOTHING_ITERATIONS, False).value
-        misfit = (y - self.A(smooth)).abs().masked_fill(~self.observed, torch.nan)
-        return misfit.flatten(1).nanmedian(1).values.nan_to_num(0)
+        return ops.conjugate_gradient(normal, b, 0, None, 0, _SMOOTHING_ITERATIONS, False).value
+
+    def _typical_size(self, misfit: Tensor) -> Tensor:
+        sizes = misfit.abs().masked_fill(~self.observed, torch.nan)
+        return sizes.flatten(1).nanmedian(1).values.nan_to_num(0)

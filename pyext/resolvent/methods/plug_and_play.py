@@ -1,12 +1,11 @@
 """Methods around a denoiser that was trained without the operator."""
 
 from functools import partial
-from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from resolvent._checks import check_count, over_items, per_item
+from resolvent._checks import check_count, check_like, over_items
 from resolvent.methods.arguments import (
     Configured,
     Net,
@@ -23,12 +22,15 @@ from resolvent.methods.steps import ADMMStep, ProximalStep, SplittingStep, Step
 from resolvent.methods.unrolled import Unrolled
 from resolvent.methods.weight import Initial
 from resolvent.operators import Identity, LinearOperator
+from resolvent.solvers import data_consistency
 from resolvent.solvers.implicit import full_precision
 
-# Even exact data need a last level, to settle what they leave open. It is a share of the peak.
+# Even exact data need a last level, to settle what they leave open. It is a share of the range.
 _LEAST_LEVEL = 0.004
+# Of the peak, for a flat image.
+_LEAST_SPAN = 1e-3
 # The denoiser that follows a solve removes far larger errors than this.
-_SOLVE_TOL = 1e-3
+_SOLVE_TOL = 0.05
 
 
 def plug_and_play_proximal(
@@ -73,8 +75,8 @@ class PlugAndPlay(Configured):
 
     Args:
         denoiser: It is copied and frozen.
-        n: The number of its calls. A solve comes between each two.
-        first_level: The first noise level, as a share of the image's peak.
+        n: The number of its calls. A solve follows each.
+        first_level: The first noise level, as a share of the image's range.
         last_level: The last, as a multiple of the data's noise in the units of the image.
         strength: At level σ, a solve has lam = strength (the data's noise / σ)². Under about 0.5,
             it lets through more noise than the denoiser is told of, and quality falls fast.
@@ -87,8 +89,8 @@ class PlugAndPlay(Configured):
         denoiser: Net,
         n: int = 12,
         *,
-        first_level: float = 0.19,
-        last_level: float = 1.1,
+        first_level: float = 0.25,
+        last_level: float = 1.6,
         strength: float = 0.75,
     ) -> None:
         super().__init__()
@@ -99,47 +101,82 @@ class PlugAndPlay(Configured):
         self.strength = check_positive("strength", strength)
 
     def forward(
-        self, y: Tensor, A: LinearOperator, noise_std: float | Tensor | None = None
+        self,
+        y: Tensor,
+        A: LinearOperator,
+        noise_std: float | Tensor | None = None,
+        x0: Tensor | None = None,
     ) -> Tensor:
-        """`noise_std` is sqrt(E|noise|²) in the units of `y`, and by default is estimated."""
+        """`noise_std` is sqrt(E|noise|²) in the units of `y`, and by default is estimated.
+
+        The first image is `x0`, or else a smooth fit to the data.
+        """
         check_measurements(y, A)
         with torch.no_grad():
             with full_precision(y):
                 data = Measurement(y, A)
-                if noise_std is None:
-                    noise = data.noise_std()
+                noise = data.noise_std(noise_std)
+                if x0 is not None:
+                    check_like("x0", x0, data.like)
+                    x = x0.to(data.like.dtype) / over_items(data.unit, x0)
                 else:
-                    noise = per_item("noise_std", noise_std, y, data.y.dtype) / data.unit
-                peak = rough_peak(data)
-            x = data.rough_image / over_items(peak, data.rough_image)
+                    x = data.y if type(A) is Identity else data.smooth_image
+                peak = _peak(x)
+            x = x / over_items(peak, x)
             if type(A) is Identity:
                 # A denoiser may divide by its level.
-                denoised = apply_net(self.denoiser, x, torch.where(noise == 0, 1, noise / peak))
-                x = torch.where(over_items(noise, x) == 0, x, denoised)
+                noisy = data.y / over_items(peak, x)
+                x = apply_net(self.denoiser, noisy, torch.where(noise == 0, 1, noise / peak))
+                x = torch.where(over_items(noise, x) == 0, noisy, x)
             else:
                 x = self._iterate(data, peak, x, noise / peak)
-            x = x * over_items(peak * data.unit, x)
-        return without_derivatives(self, x, A, y, noise_std)
+            # A denoiser may find something in a blank image.
+            x = x * over_items(peak * data.unit * data.y.flatten(1).any(1), x)
+        return without_derivatives(self, x, A, y, noise_std, x0)
 
     def _iterate(self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor) -> Tensor:
         # Between the typical singular value and the largest, which is a constant image's.
         with full_precision(x):
             gain = (data.gain * curvature(data.A, x).sqrt()).sqrt()
         gain = torch.where(gain == 0, 1, gain)
-        noise = noise.clamp(min=_LEAST_LEVEL * gain)
+        span = _span(x)
+        noise = noise.clamp(min=_LEAST_LEVEL * gain * span)
         last = self.last_level * noise / gain
-        fall = (last / last.clamp(min=self.first_level)) ** (1 / (self.n - 1))
-        levels = [last / fall**left for left in reversed(range(self.n))]
+        fall = (last / last.clamp(min=self.first_level * span)) ** (1 / (self.n - 1))
         problem, u = Problem(data.y / over_items(peak, data.y), data.A), torch.zeros_like(x)
-        for level, following in pairwise(levels):
+        for left in reversed(range(self.n)):
+            # A solve prepares for the next level. The multiplier is lam u, and carries over.
+            level, following = last / fall**left, last / fall ** max(left - 1, 0)
             lam = self.strength * (noise / following) ** 2
-            step = ADMMStep(partial(self.denoiser, noise_std=level), lam, _SOLVE_TOL)
-            # The multiplier is lam u. It carries over as lam grows.
-            x, u = step((x, u * over_items(fall**2, u)), problem)
-        return apply_net(self.denoiser, x - u, last)
+            step = _CorrectingStep(partial(self.denoiser, noise_std=level), lam, _SOLVE_TOL)
+            x, u = step((x, u * over_items((following / level) ** 2, u)), problem)
+        return x
+
+
+class _CorrectingStep(ADMMStep):
+    """Solves for the change, so that `tol` is a share of the misfit and not of the whole image."""
+
+    def _consistent(self, z: Tensor, problem: Problem) -> Tensor:
+        with full_precision(z):
+            misfit = problem.y - problem.A(z)
+        lam = self.weight(problem)
+        return z + data_consistency(problem.A, misfit, torch.zeros_like(z), lam, self.tol)
+
+
+def _peak(x: Tensor) -> Tensor:
+    peak = x.abs().amax((1, 2, 3))
+    return torch.where(peak == 0, 1, peak)
+
+
+def _span(x: Tensor) -> Tensor:
+    """The range of images that peak at 1, over all channels together.
+
+    The peak would not do: faint detail on a bright ground would be lost under the least level.
+    """
+    distance = (x - x.mean((2, 3), keepdim=True)).abs().square().sum(1).amax((1, 2)).sqrt()
+    return (2 * distance).clamp(_LEAST_SPAN, x.shape[1] ** 0.5)
 
 
 def rough_peak(data: Measurement) -> Tensor:
     """The largest magnitude in each item's rough image, or 1 if that is zero."""
-    peak = data.rough_image.abs().amax((1, 2, 3))
-    return torch.where(peak == 0, 1, peak)
+    return _peak(data.rough_image)

@@ -1,39 +1,57 @@
 """The entry point that needs no tuning."""
 
 import math
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from resolvent._checks import over_items, working_dtype
+from resolvent._checks import check_choice, over_items, working_dtype
 from resolvent._total_variation import from_planes, to_planes
 from resolvent.methods.envelope import smooth_envelope
+from resolvent.methods.learned import learned_solve
 from resolvent.methods.measurement import Measurement
+from resolvent.methods.problem import check_measurements
 from resolvent.methods.sinograms import RAMP_TOL, RampWeighted, sinogram_noise, size_factor
-from resolvent.methods.tv import channel_factor, check_problem, tv_reconstruct
+from resolvent.methods.tv import channel_factor, tv_reconstruct
 from resolvent.operators import MRI, LinearOperator, Radon
 from resolvent.solvers.implicit import full_precision
+
+Method = Literal["learned", "tv"]
 
 _KSPACE_TOL = 0.05
 
 
-def reconstruct(y: Tensor, A: LinearOperator, noise_std: float | Tensor | None = None) -> Tensor:
-    """Images (B, C, H, W) from y = A x + noise, by the best shipped method: total variation.
+def reconstruct(
+    y: Tensor,
+    A: LinearOperator,
+    noise_std: float | Tensor | None = None,
+    *,
+    method: Method = "learned",
+) -> Tensor:
+    """Images (B, C, H, W) from y = A x + noise, by plug-and-play with the shipped denoiser.
 
-    For `Radon` the misfit is weighted by a ramp filter, and for `MRI` the penalty follows a
-    low-resolution image. `noise_std` is sqrt(E|noise|²) in the units of `y`, one number or one for
-    each item. By default it is estimated from `y`.
+    `noise_std` is sqrt(E|noise|²) in the units of `y`, one number or one for each item. By default
+    it is estimated from `y`. `method="tv"` uses total variation, which is quicker.
+
+    For `Radon` the misfit is weighted by a ramp filter, and for `MRI` the prior follows a
+    low-resolution image. The result has no derivatives.
     """
-    check_problem(y, A)
+    check_measurements(y, A)
+    check_choice("method", method, Method)
     with full_precision(y):
         if len(y) and type(A) is Radon:
-            return _from_sinograms(y, A, noise_std)
+            return _from_sinograms(y, A, noise_std, method)
         if len(y) and type(A) is MRI and (A.maps is not None or y.shape[1] == 1):
-            return _from_kspace(y, A, noise_std)
+            return _from_kspace(y, A, noise_std, method)
+    if method == "learned":
+        return learned_solve(y, A, noise_std)
     return tv_reconstruct(y, A, noise_std=noise_std).value
 
 
-def _from_sinograms(y: Tensor, A: Radon, noise_std: float | Tensor | None) -> Tensor:
+def _from_sinograms(
+    y: Tensor, A: Radon, noise_std: float | Tensor | None, method: Method
+) -> Tensor:
     with torch.no_grad():
         data = Measurement(y, A)
     planes = to_planes(data.y)
@@ -42,21 +60,28 @@ def _from_sinograms(y: Tensor, A: Radon, noise_std: float | Tensor | None) -> Te
     given = None if noise_std is None else data.noise_std(noise_std) / spread
     noise = sinogram_noise(planes, given)
     weighted = RampWeighted(A)
-    weight = channel_factor(planes) * size_factor(A) * weighted.tv_weight(noise).nan_to_num(1)
     # Not `data.y`, which is detached: a derivative by y must raise.
     seen = torch.where(data.observed, y, 0).to(working_dtype(y)) / over_items(data.unit, y)
-    image = tv_reconstruct(weighted.weigh(to_planes(seen)), weighted, weight, tol=RAMP_TOL).value
+    seen = weighted.weigh(to_planes(seen))
+    if method == "learned":
+        image = learned_solve(seen, weighted, weighted.white_noise(noise).nan_to_num(1))
+    else:
+        weight = channel_factor(planes) * size_factor(A) * weighted.tv_weight(noise).nan_to_num(1)
+        image = tv_reconstruct(seen, weighted, weight, tol=RAMP_TOL).value
     return from_planes(image, y) * over_items(data.unit, image)
 
 
-def _from_kspace(y: Tensor, A: MRI, noise_std: float | Tensor | None) -> Tensor:
+def _from_kspace(y: Tensor, A: MRI, noise_std: float | Tensor | None, method: Method) -> Tensor:
     with torch.no_grad():
         data = Measurement(y, A)
         maps = torch.ones_like(data.like) if A.maps is None else A.maps
         sampled = data.observed.any(1, keepdim=True)
         envelope = smooth_envelope(data, maps, sampled)
+    noise = (data.noise_std(noise_std) * data.unit).nan_to_num(0)
+    if method == "learned":
+        phase = envelope.sgn()
+        return learned_solve(y, MRI(A.mask, maps * phase), noise) * phase
     # The more samples TV has to predict, the less it should smooth.
-    share = sampled.to(data.unit.dtype).mean((1, 2, 3)).sqrt()
-    noise = (share * data.noise_std(noise_std) * data.unit).nan_to_num(0)
+    noise = noise * sampled.to(data.unit.dtype).mean((1, 2, 3)).sqrt()
     relative = tv_reconstruct(y, MRI(A.mask, maps * envelope), noise_std=noise, tol=_KSPACE_TOL)
     return relative.value * envelope

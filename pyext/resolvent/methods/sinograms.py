@@ -11,7 +11,7 @@ from resolvent.operators import LinearOperator, Radon
 from resolvent.operators.fbp import coverage
 
 # Weights over the noise that reaches a pixel, fitted to simulated phantoms and head slices.
-_PLAIN_STRENGTH, _RAMP_STRENGTH = 1.45, 1.05
+_PLAIN_STRENGTH, _RAMP_STRENGTH, _DENOISER_STRENGTH = 1.45, 1.05, 2.6
 _FULL_STRENGTH_SIDE = 200
 # Shares of the sinogram's peak. No real object is made of pixels, and that error acts as noise.
 _LEAST_NOISE = 1e-3
@@ -51,9 +51,16 @@ class RampWeighted(LinearOperator):
         return self._back_project(self.weigh(self.projector(x), 2))
 
     def tv_weight(self, noise_std: Tensor) -> Tensor:
-        """For one channel: about as much of the detector's noise as reaches a pixel of Aᴴy."""
-        gain = (len(self.projector.angles) * (self.root.detach() ** 4).mean()).sqrt()
-        return _RAMP_STRENGTH * gain * noise_std
+        """For one channel."""
+        return _RAMP_STRENGTH * self._pixel_gain() * noise_std
+
+    def white_noise(self, noise_std: Tensor) -> Tensor:
+        """What a denoiser must be told of: the ramp crowds the noise into fine streaks."""
+        return _DENOISER_STRENGTH * self._pixel_gain() * noise_std
+
+    def _pixel_gain(self) -> Tensor:
+        """About how much of the detector's noise reaches a pixel of Aᴴy."""
+        return (len(self.projector.angles) * (self.root.detach() ** 4).mean()).sqrt()
 
     def _back_project(self, y: Tensor) -> Tensor:
         return self.projector.adjoint(y[..., : self.projector.detectors])

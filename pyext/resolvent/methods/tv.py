@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from resolvent import ops
-from resolvent._checks import check_data, over_items, per_item, working_dtype
+from resolvent._checks import over_items, per_item, working_dtype
 from resolvent._total_variation import DEFAULT_MAX_ITER, conclude, from_planes, to_planes
 from resolvent.convergence import Solution, check_stopping
 from resolvent.methods.measurement import Measurement, contrast, ratio, relief
+from resolvent.methods.problem import check_measurements
 from resolvent.methods.sinograms import plain_tv_weight, sinogram_noise
 from resolvent.methods.tv_loops import Iterate, loop_for
 from resolvent.operators import Identity, LinearOperator, Radon
 from resolvent.ops._registry import in_forward_mode
 from resolvent.solvers.implicit import full_precision
-from resolvent.solvers.linear import check_operator
 
 _TOL = 0.02
 _CHECK_EVERY = 4
@@ -57,7 +57,7 @@ def tv_reconstruct(
             iterations, with no warning.
         max_iter: The iteration at which it gives up, with a `ConvergenceWarning`.
     """
-    check_problem(y, A)
+    check_measurements(y, A)
     check_stopping(tol, max_iter)
     if max_iter == 0:
         raise ValueError("max_iter: expected at least 1, got 0")
@@ -83,13 +83,6 @@ def tv_reconstruct(
         if any(source.requires_grad for source in sources):
             value = _NoDerivative.apply(value, *sources)
     return solution._replace(value=value)
-
-
-def check_problem(y: Tensor, A: LinearOperator) -> None:
-    check_operator(A)
-    check_data("y", y)
-    if y.ndim < 2:
-        raise ValueError(f"y: expected a batch axis and at least one more, got {tuple(y.shape)}")
 
 
 def default_weight(noise_std: Tensor, gain: Tensor, image: Tensor) -> Tensor:

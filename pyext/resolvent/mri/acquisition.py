@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from resolvent.mri.rounding import rounding_only
+from resolvent.ops import masked_ifft
 
 Region = tuple[slice, slice]
 
@@ -46,6 +47,10 @@ def largest_component(values: Tensor) -> Tensor:
 def power(values: Tensor) -> Tensor:
     """The sum of squared magnitudes over the coils of (..., coils, H, W)."""
     return (values.real.square() + values.imag.square()).sum(-3)
+
+
+def coil_images(kspace: Tensor) -> Tensor:
+    return masked_ifft(kspace, kspace.new_ones(kspace.shape[-1], dtype=torch.bool))
 
 
 class Acquisition:

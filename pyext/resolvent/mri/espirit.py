@@ -72,11 +72,12 @@ def slice_maps(
     crop: float,
     kernel_size: int = KERNEL_SIZE,
     threshold: float = THRESHOLD,
+    second: bool = False,
 ) -> Tensor:
-    """The maps (coils, H, W) of one slice, calibrated on `region`."""
+    """The first or `second` set of maps (coils, H, W) of one slice, calibrated on `region`."""
     calibration = scan.kspace[:, region[0], region[1]]
     kernels = _signal_kernels(calibration, kernel_size, threshold, scan.noise_variance)
-    return _maps(kernels, _principal_coil(calibration), scan.sampled.shape, crop)
+    return _maps(kernels, _principal_coil(calibration), scan.sampled.shape, crop, second)
 
 
 def _signal_kernels(calibration: Tensor, size: int, threshold: float, noise: Tensor) -> Tensor:
@@ -110,7 +111,9 @@ def _principal_coil(calibration: Tensor) -> Tensor:
     return weights * weights[strong][0].sgn().conj()
 
 
-def _maps(kernels: Tensor, reference: Tensor, size: torch.Size, crop: float) -> Tensor:
+def _maps(
+    kernels: Tensor, reference: Tensor, size: torch.Size, crop: float, second: bool
+) -> Tensor:
     """At each pixel, the leading eigenvector of the mean over patches of their projection."""
     _, coils, kh, kw = kernels.shape
     rows = _Axis(size[0], kh, kernels)
@@ -122,9 +125,9 @@ def _maps(kernels: Tensor, reference: Tensor, size: torch.Size, crop: float) -> 
     along_columns = (columns.to_grid @ at_nodes).flatten(1)
     grid = len(rows.to_grid), len(columns.to_grid)
     blocks = rows.to_grid.split(max(1, _BLOCK_ENTRIES // (grid[1] * coils**2)))
+    eigenpairs = _second_eigenpairs if second else _leading_eigenpairs
     pairs = [
-        _leading_eigenpairs((block @ along_columns).view(-1, coils, coils), reference)
-        for block in blocks
+        eigenpairs((block @ along_columns).view(-1, coils, coils), reference) for block in blocks
     ]
 
     coarse = torch.cat(pairs).T.reshape(coils + 1, *grid)
@@ -148,6 +151,11 @@ def _leading_eigenpairs(matrices: Tensor, reference: Tensor) -> Tensor:
     vectors = vectors / torch.linalg.vector_norm(vectors, dim=1, keepdim=True).clamp(min=tiny)
     values = vectors.conj()[:, None] @ (matrices @ vectors[..., None])
     return torch.cat([vectors, values[:, 0]], 1)
+
+
+def _second_eigenpairs(matrices: Tensor, reference: Tensor) -> Tensor:
+    vectors, values = _leading_eigenpairs(matrices, reference)[..., None].tensor_split([-1], 1)
+    return _leading_eigenpairs(matrices - values * vectors * vectors.mH, reference)
 
 
 class _Axis:

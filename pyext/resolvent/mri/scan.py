@@ -2,28 +2,30 @@
 
 import math
 from contextlib import suppress
-from typing import Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from resolvent.convergence import check_stopping
+from resolvent.methods.learned import is_network, learned_solve, split_method
 from resolvent.mri.acquisition import (
     Acquisition,
     NoCalibrationRegionError,
     Region,
+    coil_images,
     largest_component,
     power,
     select_samples,
 )
 from resolvent.mri.espirit import CALIBRATION_SIZE, slice_maps
+from resolvent.mri.map_sets import encoding, with_second_set
 from resolvent.mri.total_variation import minimise
 from resolvent.operators import MRI
-from resolvent.ops import masked_fft, masked_ifft
 from resolvent.solvers import data_consistency
 from resolvent.solvers.implicit import full_precision
 
-Method = Literal["tv", "sense"]
+Method = Literal["learned", "tv", "sense"]
 
 # Errors in the maps act as noise even in a clean scan. This floor also bounds CG's iterations.
 _MIN_LAM = 3e-4
@@ -42,6 +44,11 @@ class _Settings(NamedTuple):
     lam: float | None
     tol: float | None
     max_iter: int | None
+    model: nn.Module | None
+
+    def is_trained_method(self) -> bool:
+        """Such as MoDL, which knows only the problem that `resolvent train` poses."""
+        return self.model is not None and not is_network(self.model)
 
     def stopping(self) -> tuple[float, int]:
         tol, max_iter = _STOPPING[self.method]
@@ -52,11 +59,11 @@ class _Settings(NamedTuple):
 
 
 class _Prior(NamedTuple):
-    """The expected image, and how far each pixel may stray, at most 1. Both are (1, 1, H, W)."""
+    """The expected image, and how far each pixel may stray, at most 1. All are (1, sets, H, W)."""
 
     mean: Tensor
     spread: Tensor
-    phase: Tensor | float
+    phase: Tensor
     """A smooth factor of magnitude 1."""
 
 
@@ -67,13 +74,13 @@ def reconstruct_scan(
     maps: Tensor | None = None,
     lam: float | Tensor | None = None,
     *,
-    method: Method = "tv",
+    method: Method | nn.Module | None = None,
     tol: float | None = None,
     max_iter: int | None = None,
 ) -> Tensor:
     """Reconstruct centred (B, coils, H, W) k-space as complex (B, 1, H, W), in the same units.
 
-    Each slice is calibrated by ESPIRiT and solved with a penalty that is heavier where it is dark.
+    Each slice is calibrated by ESPIRiT and solved with a prior.
     The solution supplies the missing samples, and the result is the root-sum-of-squares of the
     completed coil images, with the phase of their combination through the maps. With `maps`
     given, the result is the solution itself. No gradient flows to the inputs.
@@ -84,12 +91,16 @@ def reconstruct_scan(
         maps: Coil maps (B or 1, coils, H, W), used in place of calibration.
         lam: The penalty's weight, one number or (B,), whatever the scale of the data and maps.
             By default it follows from the noise.
-        method: "tv" for total variation, or "sense" for CG-SENSE with a quadratic penalty.
+        method: "learned" for plug-and-play with the shipped denoiser, "tv" for total variation,
+            "sense" for CG-SENSE with a quadratic penalty, or a trained model. By default it is
+            "learned", or "tv" if `lam`, `tol` or `max_iter` is given.
         tol: The residual at which the solver stops: 0.04 for TV, and 1e-5 for CG.
         max_iter: Where it gives up, with a `ConvergenceWarning`; 500 by default.
     """
-    if method not in get_args(Method):
-        raise ValueError(f"method must be one of {get_args(Method)}, got {method!r}")
+    is_tuned = any(setting is not None for setting in (lam, tol, max_iter))
+    name, model = split_method(method, Method, is_tuned)
+    if name == "learned" and is_tuned:
+        raise ValueError("lam, tol and max_iter are for the methods tv and sense; leave them out")
     check_stopping(tol, 0 if max_iter is None else max_iter)
     kspace = select_samples(kspace, mask)
     batch, _, height, width = kspace.shape
@@ -107,7 +118,7 @@ def reconstruct_scan(
         scan = Acquisition(data / scale)
         # With no penalty, or none called for, the problem is linear.
         linear = given_lam == 0 or (given_lam is None and not _missing(scan.sampled).any())
-        settings = _Settings("sense" if linear else method, given_lam, tol, max_iter)
+        settings = _Settings("sense" if linear else name, given_lam, tol, max_iter, model)
         if given_maps is None:
             image = _self_calibrated(scan, settings)
         else:
@@ -127,20 +138,22 @@ def _self_calibrated(scan: Acquisition, settings: _Settings) -> Tensor:
     # Uncropped: the prior quietens the background without the risk of cutting off anatomy.
     maps = slice_maps(scan, region, crop=0)[None]
     if _missing(scan.sampled).any():
-        image = _solve(scan, maps, _low_resolution_prior(scan, region, maps), settings)
+        sets = maps if settings.is_trained_method() else with_second_set(scan, region, maps)
+        image = _solve(scan, sets, _low_resolution_prior(scan, region, sets), settings)
         # Measured samples stay, so neither the penalty nor a flaw in the maps can erase them.
-        kspace = kspace + masked_fft(image, ~_solver_mask(scan.sampled), maps)
-    coil_images = _coil_images(kspace)
-    return torch.polar(power(coil_images).sqrt()[:, None], _combine(coil_images, maps).angle())
+        kspace = kspace + encoding(~_solver_mask(scan.sampled), sets)(image)
+    images = coil_images(kspace)
+    return torch.polar(power(images).sqrt()[:, None], _combine(images, maps).angle())
 
 
 def _uncalibrated_coil(scan: Acquisition, settings: _Settings) -> Tensor:
     """One coil needs no maps, and has only lost its prior."""
-    kspace, mask = scan.kspace[None], _solver_mask(scan.sampled)
-    if settings.method == "tv":
-        operator = MRI(mask, torch.ones_like(kspace))
-        kspace = kspace + masked_fft(_total_variation(scan, operator, settings), ~mask)
-    return _coil_images(kspace)
+    kspace = scan.kspace[None]
+    if settings.method != "sense":
+        ones = torch.ones_like(kspace)
+        image = _solve(scan, ones, _Prior(ones, ones.real, ones), settings)
+        kspace = kspace + MRI(~_solver_mask(scan.sampled))(image)
+    return coil_images(kspace)
 
 
 def _with_maps(scan: Acquisition, maps: Tensor, settings: _Settings) -> Tensor:
@@ -148,8 +161,8 @@ def _with_maps(scan: Acquisition, maps: Tensor, settings: _Settings) -> Tensor:
     scale = scale * power(maps / scale).max().sqrt()
     maps = maps / scale
     # The fallback draws towards the zero-filled image, as 0 would dim what was measured.
-    zero_filled = _combine(_coil_images(scan.kspace[None]), maps)
-    prior = _Prior(zero_filled, torch.ones_like(zero_filled.real), 1)
+    zero_filled = _combine(coil_images(scan.kspace[None]), maps)
+    prior = _Prior(zero_filled, torch.ones_like(zero_filled.real), torch.ones_like(zero_filled))
     if _missing(scan.sampled).any():
         with suppress(NoCalibrationRegionError):
             prior = _low_resolution_prior(scan, scan.calibration_region(CALIBRATION_SIZE), maps)
@@ -159,17 +172,23 @@ def _with_maps(scan: Acquisition, maps: Tensor, settings: _Settings) -> Tensor:
 def _solve(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) -> Tensor:
     if settings.method == "sense":
         return _sense(scan, maps, prior, settings)
-    # TV acts on x / envelope, so it charges more in the dark, and nothing for the expected phase.
-    envelope = prior.spread * prior.phase
-    operator = MRI(_solver_mask(scan.sampled), maps * envelope)
-    # It would also paint in the pixels that cropped maps leave out.
-    return _total_variation(scan, operator, settings) * envelope * (power(maps) > 0)
-
-
-def _total_variation(scan: Acquisition, operator: MRI, settings: _Settings) -> Tensor:
-    noise_std = _TV_NOISE_SHARE * scan.noise_variance.sqrt()
-    with full_precision(scan.kspace):
-        return minimise(scan.kspace[None], operator, settings.lam, noise_std, *settings.stopping())
+    y, mask, noise_std = scan.kspace[None], _solver_mask(scan.sampled), scan.noise_variance.sqrt()
+    # The prior acts on x / envelope, so it charges nothing for the expected phase.
+    if settings.method == "tv":
+        envelope = prior.spread * prior.phase
+        A = encoding(mask, maps, envelope)
+        with full_precision(y):
+            image = minimise(y, A, settings.lam, _TV_NOISE_SHARE * noise_std, *settings.stopping())
+    elif settings.is_trained_method():
+        A = MRI(mask, maps)
+        envelope = A.adjoint(y).abs().max()
+        image = learned_solve(y / envelope, A, None, settings.model)
+    else:
+        envelope = prior.phase
+        A = encoding(mask, maps, envelope)
+        image = learned_solve(y, A, noise_std, settings.model, kind=MRI)
+    # A prior would also paint in the pixels that cropped maps leave out.
+    return image * envelope * (power(maps) > 0)
 
 
 def _sense(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) -> Tensor:
@@ -179,7 +198,7 @@ def _sense(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) 
         # Wiener's ratio, for an image whose departure from the mean has the missing power.
         lam = max(_noise_to_missing_power(scan) * float(prior.spread.square().mean()), _MIN_LAM)
     # In u = x / spread the penalty is uniform, and the spread is just a factor of the maps.
-    operator = MRI(_solver_mask(scan.sampled), maps * prior.spread)
+    operator = encoding(_solver_mask(scan.sampled), maps, prior.spread)
     # Solving for the departure makes `tol` a share of the detail, not of the much larger mean.
     misfit = scan.kspace[None] - operator(prior.mean / prior.spread)
     departure = data_consistency(operator, misfit, torch.zeros_like(prior.mean), lam, tol, max_iter)
@@ -193,10 +212,10 @@ def _low_resolution_prior(scan: Acquisition, region: Region, maps: Tensor) -> _P
         torch.linspace(0, math.pi, n + 2).sin()[1:-1].to(window) for n in window[region].shape
     )
     window[region] = rows[:, None] * columns
-    blurred = _coil_images(scan.kspace[None] * window)
-    intensity = power(blurred).sqrt()[:, None]
-    variance = (intensity / intensity.max() + _BACKGROUND) / (1 + _BACKGROUND)
+    blurred = coil_images(scan.kspace[None] * window)
     mean = _combine(blurred, maps)
+    intensity = power(blurred).sqrt().expand(mean.shape)
+    variance = (intensity / intensity.max() + _BACKGROUND) / (1 + _BACKGROUND)
     return _Prior(mean, variance.sqrt(), torch.where(mean == 0, 1, mean.sgn()))
 
 
@@ -230,13 +249,9 @@ def _solver_mask(sampled: Tensor) -> Tensor:
     return sampled
 
 
-def _coil_images(kspace: Tensor) -> Tensor:
-    return masked_ifft(kspace, kspace.new_ones(kspace.shape[-1], dtype=torch.bool))
-
-
-def _combine(coil_images: Tensor, maps: Tensor) -> Tensor:
-    """The least-squares image, damped where maps with a peak power of 1 are nearly blind."""
-    return ((maps.conj() * coil_images).sum(1) / power(maps).clamp(min=_MIN_LAM))[:, None]
+def _combine(images: Tensor, maps: Tensor) -> Tensor:
+    """The least-squares image of each set, damped where maps of peak power 1 are nearly blind."""
+    return ((maps.conj() * images).sum(1) / power(maps).clamp(min=_MIN_LAM))[None]
 
 
 def _maps_per_slice(maps: Tensor | None, kspace: Tensor) -> list[Tensor | None]:

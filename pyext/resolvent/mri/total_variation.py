@@ -12,7 +12,8 @@ from resolvent._total_variation import conclude, from_planes, to_planes
 from resolvent.methods.measurement import Measurement, contrast
 from resolvent.methods.tv import default_weight
 from resolvent.methods.tv_loops import Iterate
-from resolvent.operators import MRI
+from resolvent.operators import LinearOperator
+from resolvent.solvers.linear import solve_iteratively
 
 # CG's steps are this share of the root of the condition number, within bounds. With too few it
 # never reaches what only the penalty determines, and the loop comes to rest early.
@@ -23,13 +24,12 @@ _LEAST_CONTRAST = 1e-4
 
 
 def minimise(
-    y: Tensor, A: MRI, lam: float | None, noise_std: Tensor, tol: float, max_iter: int
+    y: Tensor, A: LinearOperator, lam: float | None, noise_std: Tensor, tol: float, max_iter: int
 ) -> Tensor:
     """argmin ½|Au - y|² + lam max|Aᴴy| TV(u) for one slice, with |A| about 1.
 
     By default lam suits `noise_std`.
     """
-    assert A.maps is not None
     data = Measurement(y, A)
     if lam is None:
         weight = default_weight(noise_std / data.unit, data.gain, data.rough_image)
@@ -46,7 +46,7 @@ def minimise(
     multiplier, residual, done = torch.zeros_like(z), torch.full_like(reach, torch.inf), 0
     while done < max_iter and (tol == 0 or residual > tol):
         pull = torch.addcmul(slope, rho, from_planes(z - multiplier, x) - x)
-        move = ops.sense_solve(pull, A.mask, A.maps, rho, None, 0, steps, False).value
+        move = solve_iteratively(A, pull, rho, None, 0, steps, status=False).value
         x, slope = x + move, slope - A.normal(move)
         fitted, previous = to_planes(x), z
         noisy = torch.lerp(z, fitted, _RELAXATION).add_(multiplier)

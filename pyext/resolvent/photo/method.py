@@ -2,18 +2,25 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from resolvent._checks import over_items, per_item
 from resolvent._total_variation import DEFAULT_TOL
-from resolvent.methods.measurement import contrast, noise_beneath_texture, rms, rounding_noise
+from resolvent.methods.learned import learned_solve, takes_level
+from resolvent.methods.measurement import (
+    contrast,
+    noise_beneath_texture,
+    ratio,
+    rms,
+    rounding_noise,
+)
 from resolvent.methods.tv import default_weight, tv_reconstruct
 from resolvent.noise import estimate_noise
 from resolvent.operators import Blur, Downsample, Identity, LinearOperator
-from resolvent.photo.spline import spline_fill
 from resolvent.solvers import data_consistency
 
 _SURVEY_PIXELS = 2**18
@@ -27,17 +34,50 @@ _JPEG_ERROR, _JPEG_HIDES = 0.25, 0.9
 # Upscaling has more to lose by taking texture for noise.
 _JPEG_HIDES_WHEN_UPSCALING = 0.5
 
-fill_holes = spline_fill
-"""For known pixels that must stay as they are. On photographs it is well ahead of TV."""
+Method = Literal["learned", "tv"]
 
 Solve = Callable[[Tensor, LinearOperator], Tensor]
 """From the data of any tile and its operator, to that tile's image."""
 
 
-def choose_method(
+def learned_method(
+    image: Tensor, noise_std: Tensor, model: nn.Module | None, known: Tensor | None = None
+) -> Callable[..., Tensor]:
+    """A `Solve` for all the tiles of `image`, which also takes the keywords of `learned_solve`."""
+    if image.shape[1] == 1 or not (model is None or takes_level(model)):
+        return lambda y, A, **options: learned_solve(y, A, noise_std, model, **options)
+    excess = over_items(_brightness_excess(image, noise_std, known), image)
+
+    def solve(y: Tensor, A: LinearOperator, x0: Tensor | None = None) -> Tensor:
+        # The denoiser expects as much noise in the brightness as in each colour difference.
+        x0 = None if x0 is None else _brighter(x0, 1 / excess)
+        x = learned_solve(_brighter(y, 1 / excess), A, noise_std, model, x0=x0)
+        return _brighter(x, excess)
+
+    return solve
+
+
+def _brightness_excess(image: Tensor, noise_std: Tensor, known: Tensor | None) -> Tensor:
+    """The noise in the channels' mean, (B,), over what independent noise would put there.
+
+    Cameras and JPEG give the channels much the same noise, and a grey picture saved in colour
+    gives them exactly the same.
+    """
+    count = image.shape[1]
+    level = torch.minimum(noise_std, estimate_noise(image, known))
+    colour = estimate_noise(image - image.mean(1, keepdim=True), known)
+    shared = (count - 1 - count * ratio(colour, level).square()).clamp(min=0)
+    return torch.where(level > 0, 1 + shared, 1).sqrt()
+
+
+def _brighter(image: Tensor, factor: Tensor) -> Tensor:
+    return torch.addcmul(image, factor - 1, image.mean(1, keepdim=True))
+
+
+def tv_method(
     image: Tensor, gain: Tensor, noise_std: Tensor | None, weight: float | Tensor | None
 ) -> tuple[Solve, Tensor]:
-    """One method for all the tiles of `image`, and its weight: given, or from the noise level.
+    """One for all the tiles of `image`, and its weight: given, or from the noise level.
 
     `gain` is the root mean square of the singular values of the tiles' operators.
     """

@@ -1,19 +1,23 @@
 """Denoising, deblurring, upscaling and inpainting, each posed as an inverse problem on tiles."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from functools import cache
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from resolvent._checks import check_data, check_tensor, per_item, working_dtype
 from resolvent._patch_grid import check_images
 from resolvent._total_variation import from_planes, to_planes
+from resolvent.methods.learned import split_method
 from resolvent.methods.measurement import Measurement
 from resolvent.operators import Blur, Downsample, Identity, Inpaint, LinearOperator
-from resolvent.photo.method import Solve, choose_method, fill_holes, noise_level
+from resolvent.photo.holes import learned_fill
+from resolvent.photo.method import Method, learned_method, noise_level, tv_method
+from resolvent.photo.spline import spline_fill
 from resolvent.photo.tiling import Advance, in_tiles
 
 MAX_FACTOR = 16
@@ -32,7 +36,7 @@ class Restoration(NamedTuple):
     """(B,), given or estimated. None if the weight was given, or no noise was removed."""
 
     weight: Tensor | None
-    """(B,): of total variation, in every tile. None if no noise was removed."""
+    """(B,): of total variation, in every tile. None if that was not used."""
 
 
 class _Problem:
@@ -43,6 +47,7 @@ class _Problem:
         image: Tensor,
         noise_std: float | Tensor | None,
         weight: float | Tensor | None,
+        method: Method | nn.Module | None,
         jpeg_step: float,
     ) -> None:
         check_images(image)
@@ -50,6 +55,10 @@ class _Problem:
             raise ValueError(f"image: expected pixels, got shape {tuple(image.shape)}")
         if weight is not None and noise_std is not None:
             raise ValueError("expected a weight or a noise_std from which to choose one, got both")
+        name, self.model = split_method(method, Method, weight is not None)
+        self.is_learned = name == "learned"
+        if self.is_learned and weight is not None:
+            raise ValueError("weight: is that of total variation; give noise_std to other methods")
         self.planes = to_planes(image.to(working_dtype(image)))
         self._like, self._weight, self._jpeg_step = image, weight, jpeg_step
         # Complex noise is shared between two planes.
@@ -61,11 +70,14 @@ class _Problem:
 
     def solver(
         self, kind: type[LinearOperator], gain: Tensor, known: Tensor | None = None
-    ) -> Solve:
+    ) -> Callable[..., Tensor]:
         """Settles the noise level and the weight, once for all tiles."""
         if self._noise is None and self._weight is None:
             self._noise = noise_level(self.planes, kind, self._jpeg_step, known)
-        solve, self._chosen = choose_method(
+        if self.is_learned:
+            assert self._noise is not None
+            return learned_method(self.planes, self._noise, self.model, known)
+        solve, self._chosen = tv_method(
             self.planes, gain.to(self.planes), self._noise, self._weight
         )
         return solve
@@ -81,6 +93,7 @@ def denoise(
     *,
     noise_std: float | Tensor | None = None,
     weight: float | Tensor | None = None,
+    method: Method | nn.Module | None = None,
     jpeg_step: float = 0,
     advance: Advance | None = None,
 ) -> Restoration:
@@ -90,11 +103,13 @@ def denoise(
         image: Real or complex, in any units.
         noise_std: In those units; a number or (B,). By default it is estimated.
         weight: Of total variation, in place of `noise_std`.
+        method: "learned" for the shipped denoiser, "tv" for total variation, or a trained model.
+            By default it is "learned", or "tv" if `weight` is given.
         jpeg_step: If the images were JPEG files, which hide their noise: the usual step of their
             quantisation table, in the same units.
         advance: Is told each share of the work as it is finished.
     """
-    problem = _Problem(image, noise_std, weight, jpeg_step)
+    problem = _Problem(image, noise_std, weight, method, jpeg_step)
     _check_finite(image)
     solve = problem.solver(Identity, torch.ones(1))
     tiles = in_tiles(lambda y: solve(y, Identity()), [problem.planes], _MARGIN, advance)
@@ -108,6 +123,7 @@ def deblur(
     *,
     noise_std: float | Tensor | None = None,
     weight: float | Tensor | None = None,
+    method: Method | nn.Module | None = None,
     jpeg_step: float = 0,
     advance: Advance | None = None,
 ) -> Restoration:
@@ -115,7 +131,7 @@ def deblur(
 
     The other arguments are those of `denoise`.
     """
-    problem = _Problem(image, noise_std, weight, jpeg_step)
+    problem = _Problem(image, noise_std, weight, method, jpeg_step)
     _check_finite(image)
     kernel = _trimmed(kernel, image.shape[2:]).to(problem.planes)
     height, width = kernel.shape
@@ -138,6 +154,7 @@ def upscale(
     *,
     noise_std: float | Tensor | None = None,
     weight: float | Tensor | None = None,
+    method: Method | nn.Module | None = None,
     jpeg_step: float = 0,
     advance: Advance | None = None,
 ) -> Restoration:
@@ -146,7 +163,7 @@ def upscale(
     `factor` is taken to the nearest fraction with a denominator of at most 100. The other
     arguments are those of `denoise`.
     """
-    problem = _Problem(image, noise_std, weight, jpeg_step)
+    problem = _Problem(image, noise_std, weight, method, jpeg_step)
     _check_finite(image)
     exact = exact_factor(factor)
 
@@ -171,6 +188,7 @@ def inpaint(
     denoise: bool = False,
     noise_std: float | Tensor | None = None,
     weight: float | Tensor | None = None,
+    method: Method | nn.Module | None = None,
     jpeg_step: float = 0,
     advance: Advance | None = None,
 ) -> Restoration:
@@ -180,25 +198,32 @@ def inpaint(
     pixels stay exactly as they are, unless `denoise`, `noise_std` or `weight` is given. The other
     arguments are those of `denoise`.
     """
-    problem = _Problem(image, noise_std, weight, jpeg_step)
+    problem = _Problem(image, noise_std, weight, method, jpeg_step)
     known = _known_pixels(image, missing)
-    if not denoise and noise_std is None and weight is None:
-        return problem.answer(fill_holes(problem.planes, known, advance))
+    denoise = denoise or noise_std is not None or weight is not None
+
+    def fill(planes: Tensor, advance: Advance | None) -> Tensor:
+        if problem.is_learned:
+            return learned_fill(planes, known, problem.model, advance)
+        return spline_fill(planes, known, advance)
+
+    if not denoise:
+        return problem.answer(fill(problem.planes, advance))
 
     def third(share: float) -> None:
         if advance is not None:
             advance(share / 3)
 
-    problem.planes = fill_holes(problem.planes, known, third)
+    problem.planes = spline_fill(problem.planes, known, third)
     share = known.count_nonzero((1, 2, 3)) / known.shape[1:].numel()
     solve = problem.solver(Inpaint, share.sqrt(), known)
 
     def restore(y: Tensor, known: Tensor) -> Tensor:
         A = Inpaint(torch.where(known, 1, _TRUST_IN_FILL))
-        return solve(A(y), A)
+        return solve(A(y), A, x0=y) if problem.is_learned else solve(A(y), A)
 
     cleaned = in_tiles(restore, [problem.planes, known], _MARGIN, third)
-    return problem.answer(fill_holes(cleaned, known, third))
+    return problem.answer(fill(cleaned, third))
 
 
 def exact_factor(factor: float) -> Fraction:

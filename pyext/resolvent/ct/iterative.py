@@ -1,9 +1,11 @@
-"""Total variation for a measured slice, which may be negative or wider than the detector."""
+"""Solving for a measured slice, which may be negative or wider than the detector."""
 
 import math
+from collections.abc import Callable
 
 from torch import Tensor
 
+from resolvent.methods.learned import denoiser_on, learned_solve
 from resolvent.methods.sinograms import (
     RAMP_TOL,
     SMOOTHING_BINS,
@@ -13,6 +15,7 @@ from resolvent.methods.sinograms import (
 )
 from resolvent.methods.tv import tv_reconstruct
 from resolvent.operators import Radon
+from resolvent.priors import Denoiser
 
 # Shares of the sinogram's peak.
 _NEGATIVE_LEVEL = 0.1
@@ -21,8 +24,29 @@ _EDGE_LEVEL = 0.05
 _MARGIN = 0.25
 
 
-def tv_slice(
-    y: Tensor, A: Radon, strength: float, nonnegative: bool | None, tol: float | None, max_iter: int
+Solver = Callable[[Tensor, RampWeighted, Tensor, bool], Tensor]
+"""From weighted data, their operator, the detector's noise and whether x >= 0, to the image."""
+
+
+def by_denoiser(y: Tensor, A: RampWeighted, noise: Tensor, nonnegative: bool) -> Tensor:
+    if not nonnegative:
+        return learned_solve(y, A, A.white_noise(noise))
+    denoiser = denoiser_on(y.device)
+    clipping = Denoiser(lambda x, level: denoiser(x, level).clamp_(min=0))
+    return learned_solve(y, A, A.white_noise(noise), clipping).clamp_(min=0)
+
+
+def by_total_variation(tol: float | None, max_iter: int) -> Solver:
+    tol = RAMP_TOL if tol is None else tol
+    return lambda y, A, noise, nonnegative: (
+        tv_reconstruct(
+            y, A, A.tv_weight(noise), nonnegative=nonnegative, tol=tol, max_iter=max_iter
+        ).value
+    )
+
+
+def solve_slice(
+    y: Tensor, A: Radon, solver: Solver, strength: float, nonnegative: bool | None
 ) -> Tensor:
     """The image (1, 1, H, W) of one sinogram (1, 1, angles, detectors)."""
     smooth = smoothed(y)
@@ -39,15 +63,8 @@ def tv_slice(
     weighted = RampWeighted(
         Radon(A.angles, (height + 2 * margin, width + 2 * margin), A.center, A.detectors)
     )
-    solution = tv_reconstruct(
-        weighted.weigh(y),
-        weighted,
-        strength * weighted.tv_weight(noise),
-        nonnegative=nonnegative,
-        tol=RAMP_TOL if tol is None else tol,
-        max_iter=max_iter,
-    )
-    return peak * solution.value[..., margin : margin + height, margin : margin + width]
+    image = solver(weighted.weigh(y), weighted, strength * noise, nonnegative)
+    return peak * image[..., margin : margin + height, margin : margin + width]
 
 
 def _reaches_outside(y: Tensor, A: Radon, level: Tensor) -> bool:

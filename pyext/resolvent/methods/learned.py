@@ -1,0 +1,95 @@
+"""Plug-and-play with the shipped denoiser, set for each kind of problem."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from resolvent._checks import check_choice
+from resolvent.methods.arguments import Net
+from resolvent.methods.denoisers import Frozen
+from resolvent.methods.plug_and_play import PlugAndPlay
+from resolvent.methods.sinograms import RampWeighted
+from resolvent.operators import MRI, Blur, Downsample, Identity, LinearOperator
+from resolvent.priors import Complex, Denoiser, Patchwise, UNet
+from resolvent.priors.layers import Network
+from resolvent.shipped import pretrained
+from resolvent.solvers.implicit import full_precision
+
+# Calls, first level and last level, chosen on held-out training images. The more that is
+# unmeasured, the higher the level must start, and the more calls it takes to fill that in.
+_SCHEDULES: dict[type | str, tuple[int, float, float]] = {
+    Blur: (6, 0.25, 1.6),
+    Downsample: (6, 0.15, 1.6),
+    RampWeighted: (8, 0.1, 1.6),
+    MRI: (16, 0.5, 2.5),
+    "holes": (12, 0.15, 8.0),
+}
+_ANY_OTHER = 16, 0.3, 1.6
+
+
+def learned_solve(
+    y: Tensor,
+    A: LinearOperator,
+    noise_std: float | Tensor | None,
+    model: Net | None = None,
+    *,
+    kind: type | str | None = None,
+    x0: Tensor | None = None,
+) -> Tensor:
+    """With the shipped denoiser, or with `model`: one that takes the noise level, or a method.
+
+    `kind` names the schedule, if the type of `A` does not.
+    """
+    with full_precision(y):
+        if model is None or takes_level(model):
+            n, first, last = _SCHEDULES.get(kind or type(A), _ANY_OTHER)
+            denoiser = denoiser_on(y.device, model)
+            method = PlugAndPlay(denoiser, n, first_level=first, last_level=last)
+            return method(y, A, noise_std, x0)
+        if not is_network(model):
+            return model(y, A)
+        if type(A) is not Identity:
+            raise ValueError(
+                f"model: this {type(model).__name__} takes no noise level and no operator, so it "
+                "can only denoise; train a unet denoiser, or a method for this problem"
+            )
+        return model(y)
+
+
+def split_method(
+    method: str | nn.Module | None, choices: object, is_tuned: bool
+) -> tuple[Any, nn.Module | None]:
+    """The name of a method, and the caller's own model. Tuning it by hand asks for TV."""
+    if isinstance(method, nn.Module):
+        return "learned", method
+    name = method or ("tv" if is_tuned else "learned")
+    check_choice("method", name, choices)
+    return name, None
+
+
+def denoiser_on(device: torch.device, model: Net | None = None) -> Net:
+    """The shipped one, or `model`. A grey one is wrapped, so that it serves any image."""
+    if model is None:
+        return _shipped(device)
+    return Denoiser(model) if isinstance(model, UNet) and model.channels == 1 else model
+
+
+def is_network(model: Net) -> bool:
+    """As opposed to a method, which is called as model(y, A)."""
+    return isinstance(model, Network | Complex | Patchwise | Denoiser)
+
+
+def takes_level(model: Net) -> bool:
+    if isinstance(model, Denoiser):
+        return True
+    parts = model.modules() if isinstance(model, nn.Module) and is_network(model) else ()
+    return any(isinstance(part, UNet) and part.noise_level for part in parts)
+
+
+@functools.cache
+def _shipped(device: torch.device) -> Frozen:
+    # The first caller's mode must not stick to the weights.
+    with torch.inference_mode(False):
+        return Frozen(pretrained("denoiser").to(device))

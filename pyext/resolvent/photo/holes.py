@@ -1,0 +1,36 @@
+"""Filling holes with a denoiser, which carries edges and lines across them."""
+
+import torch
+from torch import Tensor, nn
+
+from resolvent.methods.learned import learned_solve
+from resolvent.operators import Inpaint
+from resolvent.photo.spline import spline_fill
+from resolvent.photo.tiling import Advance, in_tiles
+
+_MARGIN = 24
+
+
+def learned_fill(
+    image: Tensor, known: Tensor, model: nn.Module | None, advance: Advance | None
+) -> Tensor:
+    """As `spline_fill`, from which it starts. Known pixels keep their exact values."""
+
+    def refine(guess: Tensor, known: Tensor) -> Tensor:
+        result = guess.clone()
+        for item, seen in zip(result[:, None].unbind(), known[:, None], strict=True):
+            # Deep inside a hole there is nothing to continue.
+            if seen.any() and not seen.all():
+                box = ..., _around(~seen, 2), _around(~seen, 3)
+                A = Inpaint(seen[box])
+                item[box] = learned_solve(A(item[box]), A, 0, model, kind="holes", x0=item[box])
+        return result
+
+    filled = in_tiles(refine, [spline_fill(image, known), known], _MARGIN, advance)
+    return torch.where(known, image, filled, out=filled)
+
+
+def _around(missing: Tensor, axis: int) -> slice:
+    """A scratch costs only its own part of a tile."""
+    used = missing.movedim(axis, 0).flatten(1).any(1).nonzero()
+    return slice(max(int(used[0]) - _MARGIN, 0), int(used[-1]) + 1 + _MARGIN)
