@@ -26,6 +26,10 @@ def csgm():
     return rv.CSGM(small(), (1, 8, 9), 2)
 
 
+def blur():
+    return rv.Blur(rv.motion_kernel(3, 0.5), (8, 9))
+
+
 MODELS = [
     lambda: rv.Unrolled(rv.SplittingStep(rv.Complex(rv.DnCNN(2, 3, 2)), lam=0.3), 2),
     lambda: rv.Unrolled(rv.GradientStep(rv.NoiseEstimate(small())), 3, tied=False),
@@ -37,6 +41,21 @@ MODELS = [
     lambda: rv.plug_and_play_admm(denoiser(), 0.1, 0.5, 2),
     lambda: rv.IAGAN(csgm(), 2),
     lambda: rv.DeepImagePrior(small(), 2),
+    lambda: rv.ReuseAndRegularize(rv.Postprocessor(small()), blur(), n=2),
+    lambda: rv.adaptation.Adapted(rv.adaptation.Corrected(small(), small()), blur(), fixed=True),
+]
+# These run too long for a round trip of their results.
+TUNERS = [rv.ParameterizeAndPerturb, rv.ReuseAndRegularizePlus]
+OPERATORS = [
+    blur,
+    rv.Identity,
+    lambda: rv.Downsample(1.5, (8, 9), "lanczos", "reflect"),
+    lambda: rv.Downsample(2, (8, 9), nn.Parameter(torch.rand(2, 4))),
+    lambda: rv.Inpaint(torch.rand(8, 9) < 0.5),
+    lambda: rv.Dense(torch.rand(3, 72, dtype=torch.float64), (1, 8, 9)),
+    lambda: rv.MRI(torch.rand(9) < 0.5, torch.rand(1, 2, 8, 9, dtype=torch.complex64)),
+    lambda: rv.DisplacedLines(torch.rand(2), torch.tensor([1, 4]), (8, 9)),
+    lambda: rv.Radon(torch.rand(3), (8, 9), center=5.5),
 ]
 
 
@@ -61,8 +80,26 @@ def test_round_trip(make, path):
     assert torch.equal(loaded(y, rv.Identity()), model(y, rv.Identity()))
 
 
+@pytest.mark.parametrize("make", OPERATORS)
+def test_operators(make, path):
+    A, x = make(), torch.rand(1, 1, 8, 9)
+    rv.save(A, path)
+    loaded = rv.load(path)
+    assert describe(loaded) == describe(A)
+    assert torch.equal(loaded(x), A(x))
+
+
+@pytest.mark.parametrize("kind", TUNERS)
+def test_methods_that_tune(kind, path):
+    rv.save(model := kind(small(), blur(), noise_std=0.1, steps=3), path)
+    loaded = rv.load(path)
+    assert describe(loaded) == describe(model)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict())
+
+
 def test_every_public_class_is_among_the_round_trips():
-    covered = {type(part) for make in MODELS for part in make().modules()}
+    covered = {type(part) for make in MODELS + OPERATORS for part in make().modules()}
+    covered |= set(TUNERS)
     assert {kind for name, kind in own_classes().items() if "." not in name} <= covered
 
 
@@ -167,6 +204,8 @@ def module(name, **config):
             },
             "far more layers",
         ),
+        ({"architecture": module("Downsample", factor=2, size=[10**9, 4])}, "sides of at most"),
+        ({"architecture": module("Downsample", factor=1e6, size=[4, 4])}, "a factor of at most"),
         ({"ties": {"a": "b"}}, "missing"),
     ],
 )

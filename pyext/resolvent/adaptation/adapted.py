@@ -25,6 +25,9 @@ class Report(NamedTuple):
     operator: str
     """ "given", "estimated", or "unchanged" if the measurements showed no change."""
 
+    baseline: str
+    """Which operator the original does best with: "A0" or "A1"."""
+
     def __str__(self) -> str:
         facts = [f"noise {self.noise_std:.3g}", f"operator {self.operator}"]
         if self.method != "original":

@@ -23,6 +23,7 @@ Assumption = Literal["A0", "guess", "A1"]
 
 _STRENGTHS = (1 / 3, 3.0)
 _MAX_JUDGED = 12
+_CLEARLY_BETTER = 0.05
 # 0.2 dB. Rehearsal images are smoother than real ones, which flatters a tuned model this much.
 _LEAST_GAIN = 0.046
 _CORRECTOR_WIDTH, _CORRECTOR_BLOCKS = 16, 2
@@ -51,7 +52,11 @@ class Contest:
         self._judge = Judge(spread(examples, _MAX_JUDGED), tuning.seed)
         self._model, assumptions = self._unadapted()
         solvers = [self._assuming(assumption) for assumption in assumptions]
-        self._judge.rehearse_on(min([solver_of(reuse), *solvers], key=self._judge.held_out))
+        # A rehearsal flatters the model that made its images, so the original gets that benefit
+        # unless it is clearly the worse.
+        misfits = {solver: self._judge.held_out(solver) for solver in solvers}
+        misfits[solver_of(reuse)] = self._judge.held_out(solver_of(reuse)) + _CLEARLY_BETTER
+        self._judge.rehearse_on(min(misfits, key=misfits.__getitem__))
         originals = [
             Candidate("original", self._model, solver, self._judge(solver), 0, assumption)
             for assumption, solver in zip(assumptions, solvers, strict=True)
@@ -59,7 +64,7 @@ class Contest:
         self.original = min(originals, key=lambda candidate: candidate.score.rehearsal)
 
     def run(self, method: str) -> Candidate:
-        reused = self._reused()
+        reused = self._scored(self._reuse) if method == PERTURB else self._reused()
         tried = [reused]
         if method in ("auto", PERTURB) and self._first.A1 is not self._first.guess:
             told = self._assuming("A1")
@@ -101,16 +106,18 @@ class Contest:
         module = Adapted(self._model, self._first.A1)
         return lambda e: module(e.y, with_coils_of(getattr(e, assumption), e.A1))
 
-    def _reused(self) -> Candidate:
-        def scored(reuse: ReuseAndRegularize) -> Candidate:
-            return Candidate(REUSE, reuse, solver_of(reuse), self._judge(solver_of(reuse)))
+    def _scored(self, reuse: ReuseAndRegularize) -> Candidate:
+        return Candidate(REUSE, reuse, solver_of(reuse), self._judge(solver_of(reuse)))
 
+    def _reused(self) -> Candidate:
         def rank(candidate: Candidate) -> tuple[bool, float]:
             return not candidate.score.fits_like(self.original.score), candidate.score.rehearsal
 
-        others = [varied(self._reuse, strength=strength) for strength in _STRENGTHS]
-        best = min(map(scored, [self._reuse, *others]), key=rank)
-        return min(best, scored(varied(best.model, mirror=False)), key=rank)
+        # The judge takes an estimate for the truth, and would trust the measurements too far.
+        strengths = [s for s in _STRENGTHS if s > 1 or self._first.A1 is self._first.guess]
+        others = [varied(self._reuse, strength=strength) for strength in strengths]
+        best = min(map(self._scored, [self._reuse, *others]), key=rank)
+        return min(best, self._scored(varied(best.model, mirror=False)), key=rank)
 
     def _reused_plus(self, reused: Candidate) -> Candidate:
         x = self._first.A1.adjoint(self._first.y)

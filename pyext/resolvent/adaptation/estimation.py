@@ -15,7 +15,6 @@ from resolvent.adaptation.models import Corrected
 from resolvent.adaptation.reuse import ReuseAndRegularize, varied
 from resolvent.adaptation.tuning import relative_misfit
 from resolvent.adaptation.variants import FILTERS, SCANNERS, rebuilt
-from resolvent.operators import Blur
 
 # The lines are searched with this many steps of the model.
 _SEARCH_STEPS = 2
@@ -42,13 +41,7 @@ def estimate_operator(
         kernel = fit_kernel(examples)
         if kernel is None:
             return None
-        if type(first) is Blur:
-            kernel = nn.Parameter(kernel, requires_grad=False)
-        estimated = [e._replace(A1=rebuilt(e.A1, kernel=kernel)) for e in examples]
-        if type(first) is Blur:
-            # A spectrum cannot tell a kernel from its mirror image, and the model can.
-            _refine(reuse, estimated, seed)
-        return estimated
+        return [e._replace(A1=rebuilt(e.A1, kernel=kernel)) for e in examples]
     if not list(first.parameters()):
         raise ValueError(
             "A1: expected the new operator; only a Blur, a Downsample, lines of k-space or an "
@@ -61,8 +54,7 @@ def _refine(reuse: ReuseAndRegularize, examples: Sequence[Example], seed: int) -
     """Descends the held-out misfit by the operators' parameters, and keeps that if it helps."""
     parameters = list(nn.ModuleList(example.A1 for example in examples).parameters())
     start = [parameter.clone() for parameter in parameters]
-    is_blur = type(examples[0].A1) is Blur
-    variables = [Variable(p, _RATE * (float(p.abs().max()) or 1), is_blur) for p in parameters]
+    variables = [Variable(p, _RATE * (float(p.abs().max()) or 1)) for p in parameters]
     judge, generator = (
         Judge(spread(examples, _MAX_JUDGED), seed + 1),
         torch.Generator().manual_seed(seed),

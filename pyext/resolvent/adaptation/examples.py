@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from resolvent.methods.measurement import Measurement, rms
 from resolvent.methods.problem import Problem, check_measurements
 from resolvent.operators import LinearOperator
 from resolvent.solvers.linear import check_operator
+
+T = TypeVar("T")
 
 # Of y's size. Noise must stand clear of rounding error to be split.
 _LEAST_NOISE = 1e-3
@@ -51,8 +53,8 @@ class Example(NamedTuple):
         return self._replace(y=self.A1(x) + self.noise(generator))
 
 
-def spread(examples: Sequence[Example], most: int) -> Sequence[Example]:
-    return examples[:: math.ceil(len(examples) / most)]
+def spread(items: Sequence[T], most: int) -> Sequence[T]:
+    return items[:: math.ceil(len(items) / most)]
 
 
 def frozen(A: LinearOperator) -> LinearOperator:

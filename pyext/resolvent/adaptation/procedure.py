@@ -74,7 +74,10 @@ def adapt(
             estimated = estimate_operator(reuse, examples, seed)
             examples, operator = (estimated, "estimated") if estimated else (examples, "unchanged")
         contest = Contest(reuse, examples, Tuning(steps, rate, proximity, seed, advance))
-        best, original = contest.run(method), contest.original
+        original = contest.original
+        # The judge needs the true operator, and here has only a guess.
+        is_blind = operator == "unchanged"
+        best = original if is_blind else contest.run(method)
 
     # The operators as they were given may hold tensors for a whole batch.
     if best.assumes == "A0":
@@ -91,9 +94,11 @@ def adapt(
         statistics.median(example.noise_std for example in examples),
         best.steps,
         operator,
+        "A0" if original.assumes == "A0" or A1 is None else "A1",
     )
     if best is original:
-        warnings.warn(f"kept the original model: {contest.reason}", AdaptationWarning, stacklevel=2)
+        reason = "the measurements show no change of operator" if is_blind else contest.reason
+        warnings.warn(f"kept the original model: {reason}", AdaptationWarning, stacklevel=2)
     return adapted
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from resolvent._checks import check_count, check_like
 from resolvent.adaptation.models import Wrapping
 from resolvent.adaptation.noise import noise_level
-from resolvent.adaptation.variants import coil_maps, for_images, rebuilt, with_coils_of
+from resolvent.adaptation.variants import SCANNERS, coil_maps, for_images, rebuilt, with_coils_of
 from resolvent.convergence import DEFAULT_MAX_ITER, check_stopping
 from resolvent.methods.arguments import Net, check_positive
 from resolvent.methods.measurement import contrast, ratio
@@ -21,8 +21,10 @@ from resolvent.solvers.linear import check_operator
 
 # The axes that are mirrored in each step, counted back from the last.
 _MIRRORS = ((), (-2, -1), (-1,), (-2,))
-# The model's usual error, as a share of the image's contrast.
-_PRIOR_ERROR = 0.45
+# The model's usual error, as a share of the geometric mean of the image's contrast and peak.
+_PRIOR_ERROR = 0.135
+# In k-space no line is weak enough to amplify noise, so the measurements deserve more trust.
+_KSPACE_ERROR = 0.22
 # The default λ stays within these multiples of |A|².
 _LEAST_LAM, _MOST_LAM = 2e-3, 0.3
 
@@ -85,7 +87,8 @@ class ReuseAndRegularize(Wrapping):
             return like
         A0 = for_images(self.A0 if A0 is None else A0, like.shape[2:])
         A0 = with_coils_of(A0, A1) if self.takes_operator else A0
-        lam = self._lam(problem, self.noise_std if noise_std is None else noise_std)
+        first = problem.first_image()
+        lam = self._lam(problem, first, self.noise_std if noise_std is None else noise_std)
         # Maps cover only the object, and a model that is not given them cannot follow a mirror.
         can_mirror = self.mirror and (self.takes_operator or coil_maps(A0) is None)
         mirrors = _MIRRORS[: self.n] if can_mirror else _MIRRORS[:1]
@@ -94,7 +97,7 @@ class ReuseAndRegularize(Wrapping):
             for axes in mirrors
         ]
         blocks = [steps[left % len(steps)] for left in reversed(range(self.n))]
-        start = problem.consistent(problem.first_image(), lam, self.tol, self.max_iter)
+        start = problem.consistent(first, lam, self.tol, self.max_iter)
         return Unrolled(blocks, checkpoint=self.checkpoint)(y, A1, start)
 
     def _prior(self, A0: LinearOperator, axes: tuple[int, ...]) -> Callable[[Tensor], Tensor]:
@@ -113,11 +116,13 @@ class ReuseAndRegularize(Wrapping):
 
         return autoencode
 
-    def _lam(self, problem: Problem, noise_std: float | Tensor | None) -> Tensor:
+    def _lam(self, problem: Problem, x: Tensor, noise_std: float | Tensor | None) -> Tensor:
         if self.lam is not None:
             return problem.back_projection.real.new_full((len(problem.y),), self.lam)
         noise = noise_level(problem.y, problem.A, noise_std)
-        lam = ratio(noise, _PRIOR_ERROR * contrast(problem.first_image())).square()
+        share = _KSPACE_ERROR if type(problem.A) in SCANNERS else _PRIOR_ERROR
+        error = share * contrast(x).sqrt() * x.abs().amax((1, 2, 3)).sqrt()
+        lam = ratio(noise, error).square()
         curvature = problem.curvature()
         return self.strength * lam.clamp(_LEAST_LAM * curvature, _MOST_LAM * curvature)
 

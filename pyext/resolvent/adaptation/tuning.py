@@ -14,7 +14,7 @@ from resolvent.training.settings import Settings
 from resolvent.training.update import DivergenceError, Updater
 
 # Steps and rate. The misfit alone bears only a little tuning.
-_ALONE, _WITH_TEACHER = (24, 1.5e-3), (80, 1e-2)
+_ALONE, _WITH_TEACHER = (24, 1.5e-3), (160, 1e-2)
 _REVIEWS = 4
 # After a review that shows no gain, the best weights return and the rate falls by this factor.
 _BACK_OFF = 3.0

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import typer
 
+from resolvent.cli.adapt import adapt
 from resolvent.cli.bench import bench
 from resolvent.cli.ct import ct
 from resolvent.cli.demo import demo
@@ -28,6 +29,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     mri,
     ct,
     train,
+    adapt,
     demo,
     info,
     bench,
