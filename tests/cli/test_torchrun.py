@@ -176,6 +176,17 @@ def test_a_message_may_be_larger_than_the_store_takes(monkeypatch):
     assert store.num_keys() == keys
 
 
+def test_each_command_of_a_script_starts_afresh(monkeypatch):
+    store = dist.HashStore()
+    monkeypatch.setattr(dist, "rendezvous", lambda _: iter([(store, 0, 2)]))
+    for name, value in {"TORCHELASTIC_RUN_ID": "1", "RANK": "0", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    for _ in range(2):
+        with messages.joined():
+            assert not messages.anyone_left()
+            assert messages.ticket("turns") == 0
+
+
 def test_cuda_means_the_gpu_of_this_process(monkeypatch):
     for name, value in {"TORCHELASTIC_RUN_ID": "1", "RANK": "199", "LOCAL_RANK": "99"}.items():
         monkeypatch.setenv(name, value)

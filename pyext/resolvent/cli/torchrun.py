@@ -43,9 +43,10 @@ def joined() -> Iterator[None]:
         yield
         return
     store, *_ = next(dist.rendezvous("env://"))
-    # The store outlives the processes that --max-restarts replaces.
+    # The store outlives the processes that --max-restarts replaces, and each command of a script.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    _store = dist.PrefixStore(f"resolvent/{attempt}", store)
+    command = store.add(f"resolvent/{attempt}/commands of {rank()}", 1)
+    _store = dist.PrefixStore(f"resolvent/{attempt}/{command}", store)
     try:
         yield
     finally:
