@@ -7,7 +7,7 @@ from PIL import Image
 
 from resolvent._output import replacing
 from resolvent.io import open_scan, write_slices
-from resolvent.io.checkpoint import open_checkpoint
+from resolvent.io.checkpoint import fingerprint, open_checkpoint
 from scan_files import load_cfl, noise, on_bart_axes, save_cfl, save_npy
 
 IMAGES = noise(3, 4, 5)
@@ -103,3 +103,12 @@ def test_someone_elses_file_is_not_taken_for_a_checkpoint(tmp_path):
     with pytest.raises(ValueError, match="in the way"), checkpoint_in(tmp_path):
         pass
     assert (tmp_path / "x.partial").read_text() == "notes"
+
+
+def test_new_shipped_weights_make_a_checkpoint_stale(tmp_path, monkeypatch):
+    monkeypatch.setattr("resolvent.io.checkpoint.__file__", tmp_path / "io" / "checkpoint.py")
+    weights = tmp_path / "denoiser.safetensors"
+    weights.write_bytes(b"old")
+    before = fingerprint([], {})
+    weights.write_bytes(b"new")
+    assert fingerprint([], {}) != before

@@ -23,7 +23,8 @@ def fingerprint(files: Iterable[Path], settings: Mapping[str, object]) -> bytes:
     digest = hashlib.sha256(repr((torch.__version__, sorted(settings.items()))).encode())
     # The source rather than the version, which stays the same between installs from git.
     package = Path(__file__).parents[1]
-    for path in [*files, *sorted(package.rglob("*.py")), *sorted(package.rglob("*.so"))]:
+    ours = [path for kind in ("py", "so", "safetensors") for path in package.rglob(f"*.{kind}")]
+    for path in [*files, *sorted(ours)]:
         with path.open("rb") as file:
             digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.digest()
