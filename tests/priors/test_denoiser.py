@@ -45,6 +45,11 @@ def test_colour_gains_from_its_principal_axes():
     assert relative_error(DENOISER(y, 0.1), COLOUR) < 0.9 * relative_error(apart, COLOUR)
 
 
+def test_nothing_is_drawn_on_a_flat_image():
+    flat = torch.tensor([0, 0.5, 1]).view(1, 3, 1, 1).expand(1, 3, 16, 16)
+    assert (DENOISER(flat, 0.2) - flat).abs().max() < 1e-6
+
+
 def test_a_global_phase_passes_through():
     y, turn = noisy(IMAGES["complex"], 0.1), 0.6 - 0.8j
     assert_near(DENOISER(turn * y, 0.1), turn * DENOISER(y, 0.1), 1e-4)

@@ -54,12 +54,11 @@ class Denoiser(nn.Module):
         return from_planes(planes + _mixed(axes.mT, change), x)
 
     def _grey(self, x: Tensor, level: Tensor) -> Tensor:
-        count = max(_CPU_PIXELS // x.shape[2:].numel(), 1) if x.is_cpu else len(x)
-        if len(x) <= count:
-            return self.net(x, level)
-        return torch.cat(
-            [self.net(*part) for part in zip(x.split(count), level.split(count), strict=True)]
-        )
+        count = max(_CPU_PIXELS // x.shape[2:].numel() if x.is_cpu else len(x), 1)
+        parts = zip(x.split(count), level.split(count), strict=True)
+        clean = torch.cat([self.net(*part) for part in parts])
+        # A network draws faint patterns on a plane that is far flatter than the noise it is told.
+        return clean.clamp(x.amin((2, 3), keepdim=True), x.amax((2, 3), keepdim=True))
 
 
 def _principal_axes(planes: Tensor) -> Tensor:
