@@ -15,6 +15,8 @@ Advance = Callable[[float], None]
 # Of a tile's result. Larger ones fall out of a CPU's cache, and smaller ones leave a GPU idle.
 _CPU_SIDE, _ACCELERATOR_SIDE = 512, 2048
 _LEAST_MARGINS_A_SIDE = 6
+# The denoiser halves an image twice. Tiles that start off that grid differ where they overlap.
+_GRID = 4
 
 
 class _Span(NamedTuple):
@@ -49,8 +51,8 @@ def in_tiles(
 
 
 def _spans(length: int, side: Fraction, margin: int, factor: Fraction) -> list[_Span]:
-    # Only at multiples of this do the borders of input and output pixels coincide.
-    step = factor.denominator
+    # Only at multiples of the denominator do the borders of input and output pixels coincide.
+    step = _GRID if factor.denominator == 1 else factor.denominator
     margin = step * math.ceil(margin / step)
     count = math.ceil(length / max(float(side), _LEAST_MARGINS_A_SIDE * margin))
     cuts = [step * (length * i // count // step) for i in range(count)] + [length]
