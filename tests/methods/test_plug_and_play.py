@@ -118,7 +118,7 @@ def test_the_deep_image_prior_fits_data_of_any_scale():
 def test_falling_levels_end_at_the_minimum_of_the_denoisers_penalty():
     """The proximal map of level² 100 |x|² / 2. Splitting alone ends far from that minimum."""
     y, A = scanned("inpaint")
-    model = rv.PlugAndPlay(lambda x, level: x / (1 + 100 * level**2), 20, strength=1)
+    model = rv.PlugAndPlay(lambda x, level: x / (1 + 100 * level**2), 20, strength=1, heavy_level=1)
     noise = 0.05 * y.max()
     assert_near(model(y, A, noise), rv.solve(A, A.adjoint(y), 100 * 0.05**2).value, 0.02)
 

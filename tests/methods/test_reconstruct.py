@@ -129,3 +129,13 @@ def test_faint_detail_on_a_bright_ground_is_restored_as_well():
     y = A(PHOTO) + 0.01 * Draw().like(PHOTO)
     plain, raised = (rv.reconstruct(y + ground, A, 0.01) - ground for ground in (0, 200))
     assert relative_error(raised, PHOTO) < 1.1 * relative_error(plain, PHOTO)
+
+
+@pytest.mark.parametrize(
+    "A", [rv.Downsample(2, SIDE), rv.Inpaint(Draw().uniform(*SIDE) < 0.9)], ids=["small", "holes"]
+)
+def test_heavy_noise_is_not_let_through(A):
+    y = A(PHOTO)
+    y = y + 0.3 * Draw().like(y)
+    learned, tv = rv.reconstruct(y, A, 0.3), rv.reconstruct(y, A, 0.3, method="tv")
+    assert relative_error(learned, PHOTO) < 1.1 * relative_error(tv, PHOTO)

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mri.simulation import complex_noise, fft, ifft, psnr, relative_error, rss
-from resolvent import ConvergenceWarning
+from resolvent import ConvergenceWarning, ProximalStep, ResNet, Unrolled
 from resolvent.mri import equispaced_mask, espirit, gaussian_mask, phantom_scan, reconstruct_scan
 from resolvent.mri.map_sets import encoding
 
@@ -294,3 +294,9 @@ def test_measured_poisson_disc_scan_predicts_samples_that_were_held_out(data_dir
     held_out[103:127, 78:102] = False
     predicted = fft(espirit(kspace, ~held_out) * reconstruct_scan(kspace, ~held_out))
     assert relative_error(predicted[..., held_out], kspace[..., held_out]) < 0.6
+
+
+def test_a_model_for_real_images_is_refused():
+    model = Unrolled(ProximalStep(ResNet(1, 4, 1)), 1)
+    with pytest.raises(ValueError, match="model: does not fit these complex 1-channel images"):
+        reconstruct_scan(MEASURED, maps=MAPS, method=model)

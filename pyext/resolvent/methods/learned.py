@@ -27,6 +27,8 @@ _SCHEDULES: dict[type | str, tuple[int, float, float]] = {
     "holes": (12, 0.15, 8.0),
 }
 _ANY_OTHER = 16, 0.3, 1.6
+# The noise of a weighted sinogram is already overstated, so it seldom needs more strength.
+_OTHER_SETTINGS: dict[type, dict[str, float]] = {RampWeighted: {"heavy_level": 1.0}}
 
 
 def learned_solve(
@@ -37,25 +39,38 @@ def learned_solve(
     *,
     kind: type | str | None = None,
     x0: Tensor | None = None,
+    span: Tensor | None = None,
 ) -> Tensor:
     """With the shipped denoiser, or with `model`: one that takes the noise level, or a method.
 
-    `kind` names the schedule, if the type of `A` does not.
+    `kind` names the schedule, if the type of `A` does not. `x0` and `span` are `PlugAndPlay`'s.
     """
     with full_precision(y):
-        if model is None or takes_level(model):
-            n, first, last = _SCHEDULES.get(kind or type(A), _ANY_OTHER)
-            denoiser = denoiser_on(y.device, model)
-            method = PlugAndPlay(denoiser, n, first_level=first, last_level=last)
-            return method(y, A, noise_std, x0)
-        if not is_network(model):
-            return model(y, A)
-        if type(A) is not Identity:
+        if model is None:
+            return _plug_and_play(None, A, kind, y.device)(y, A, noise_std, x0, span)
+        if is_network(model) and not takes_level(model) and type(A) is not Identity:
             raise ValueError(
                 f"model: this {type(model).__name__} takes no noise level and no operator, so it "
                 "can only denoise; train a unet denoiser, or a method for this problem"
             )
-        return model(y)
+        if takes_level(model):
+            model = _plug_and_play(model, A, kind, y.device)
+        try:
+            if isinstance(model, PlugAndPlay):
+                return model(y, A, noise_std, x0, span)
+            return model(y) if is_network(model) else model(y, A)
+        except (TypeError, ValueError) as error:
+            like = A.adjoint(y)
+            images = f"{'complex' if like.is_complex() else 'real'} {like.shape[1]}-channel images"
+            raise ValueError(f"model: does not fit these {images}: {error}") from error
+
+
+def _plug_and_play(
+    model: Net | None, A: LinearOperator, kind: type | str | None, device: torch.device
+) -> PlugAndPlay:
+    n, first, last = _SCHEDULES.get(kind or type(A), _ANY_OTHER)
+    more = _OTHER_SETTINGS.get(type(A), {})
+    return PlugAndPlay(denoiser_on(device, model), n, first_level=first, last_level=last, **more)
 
 
 def split_method(
@@ -86,6 +101,10 @@ def takes_level(model: Net) -> bool:
         return True
     parts = model.modules() if isinstance(model, nn.Module) and is_network(model) else ()
     return any(isinstance(part, UNet) and part.noise_level for part in parts)
+
+
+def uses_noise_std(model: Net | None) -> bool:
+    return model is None or isinstance(model, PlugAndPlay) or takes_level(model)
 
 
 @functools.cache

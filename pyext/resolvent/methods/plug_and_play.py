@@ -31,6 +31,8 @@ _LEAST_LEVEL = 0.004
 _LEAST_SPAN = 1e-3
 # The denoiser that follows a solve removes far larger errors than this.
 _SOLVE_TOL = 0.05
+# Of heavy noise, by which the strength grows.
+_HEAVY_POWER = 0.4
 
 
 def plug_and_play_proximal(
@@ -80,9 +82,10 @@ class PlugAndPlay(Configured):
         last_level: The last, as a multiple of the data's noise in the units of the image.
         strength: At level σ, a solve has lam = strength (the data's noise / σ)². Under about 0.5,
             it lets through more noise than the denoiser is told of, and quality falls fast.
+        heavy_level: The strength grows once the last level is above about this share of the range.
     """
 
-    arguments = ("denoiser", "n", "first_level", "last_level", "strength")
+    arguments = ("denoiser", "n", "first_level", "last_level", "strength", "heavy_level")
 
     def __init__(
         self,
@@ -92,6 +95,7 @@ class PlugAndPlay(Configured):
         first_level: float = 0.25,
         last_level: float = 1.6,
         strength: float = 0.75,
+        heavy_level: float = 0.035,
     ) -> None:
         super().__init__()
         self.denoiser = denoiser if isinstance(denoiser, Frozen) else Frozen(denoiser)
@@ -99,6 +103,7 @@ class PlugAndPlay(Configured):
         self.first_level = check_positive("first_level", first_level)
         self.last_level = check_positive("last_level", last_level)
         self.strength = check_positive("strength", strength)
+        self.heavy_level = check_positive("heavy_level", heavy_level)
 
     def forward(
         self,
@@ -106,10 +111,12 @@ class PlugAndPlay(Configured):
         A: LinearOperator,
         noise_std: float | Tensor | None = None,
         x0: Tensor | None = None,
+        span: Tensor | None = None,
     ) -> Tensor:
         """`noise_std` is sqrt(E|noise|²) in the units of `y`, and by default is estimated.
 
-        The first image is `x0`, or else a smooth fit to the data.
+        The first image is `x0`, or else a smooth fit to the data. For a tile, `span` (B,) is the
+        range of the whole image, so that all tiles judge alike how heavy the noise is.
         """
         check_measurements(y, A)
         with torch.no_grad():
@@ -129,12 +136,15 @@ class PlugAndPlay(Configured):
                 x = apply_net(self.denoiser, noisy, torch.where(noise == 0, 1, noise / peak))
                 x = torch.where(over_items(noise, x) == 0, noisy, x)
             else:
-                x = self._iterate(data, peak, x, noise / peak)
+                whole = _span(x) if span is None else span / data.unit / peak
+                x = self._iterate(data, peak, x, noise / peak, whole)
             # A denoiser may find something in a blank image.
             x = x * over_items(peak * data.unit * data.y.flatten(1).any(1), x)
         return without_derivatives(self, x, A, y, noise_std, x0)
 
-    def _iterate(self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor) -> Tensor:
+    def _iterate(
+        self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor, whole: Tensor
+    ) -> Tensor:
         # Between the typical singular value and the largest, which is a constant image's.
         with full_precision(x):
             gain = (data.gain * curvature(data.A, x).sqrt()).sqrt()
@@ -143,11 +153,15 @@ class PlugAndPlay(Configured):
         noise = noise.clamp(min=_LEAST_LEVEL * gain * span)
         last = self.last_level * noise / gain
         fall = (last / last.clamp(min=self.first_level * span)) ** (1 / (self.n - 1))
+        # A denoiser takes out no more than its level. The fewer details the noise leaves, and the
+        # more evenly A passes it, the more of it the solves must hold back.
+        heaviness = last / whole * data.gain / gain / self.heavy_level
+        strength = self.strength * heaviness.clamp(min=1) ** _HEAVY_POWER
         problem, u = Problem(data.y / over_items(peak, data.y), data.A), torch.zeros_like(x)
         for left in reversed(range(self.n)):
             # A solve prepares for the next level. The multiplier is lam u, and carries over.
             level, following = last / fall**left, last / fall ** max(left - 1, 0)
-            lam = self.strength * (noise / following) ** 2
+            lam = strength * (noise / following) ** 2
             step = _CorrectingStep(partial(self.denoiser, noise_std=level), lam, _SOLVE_TOL)
             x, u = step((x, u * over_items((following / level) ** 2, u)), problem)
         return x
@@ -175,6 +189,12 @@ def _span(x: Tensor) -> Tensor:
     """
     distance = (x - x.mean((2, 3), keepdim=True)).abs().square().sum(1).amax((1, 2)).sqrt()
     return (2 * distance).clamp(_LEAST_SPAN, x.shape[1] ** 0.5)
+
+
+def span_of(x: Tensor) -> Tensor:
+    """The range (B,) of images of any scale."""
+    peak = _peak(x)
+    return peak * _span(x / over_items(peak, x))
 
 
 def rough_peak(data: Measurement) -> Tensor:

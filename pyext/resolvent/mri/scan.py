@@ -182,7 +182,7 @@ def _solve(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) 
     elif settings.is_trained_method():
         A = MRI(mask, maps)
         envelope = A.adjoint(y).abs().max()
-        image = learned_solve(y / envelope, A, None, settings.model)
+        image = learned_solve(y / envelope, A, noise_std / envelope, settings.model)
     else:
         envelope = prior.phase
         A = encoding(mask, maps, envelope)
