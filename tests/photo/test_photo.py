@@ -129,6 +129,11 @@ def test_a_grey_picture_saved_in_colour_gives_the_grey_result(task):
     assert_near(colour.image, grey.image.expand_as(colour.image), 0.01)
 
 
+def test_channels_in_different_units_are_all_denoised():
+    y, units = noisy(SMALL), torch.tensor([1000, 1, 0.001]).view(3, 1, 1)
+    assert psnr(photo.denoise(y * units).image / units, SMALL) > psnr(y, SMALL) + 1
+
+
 def test_a_trained_model_takes_the_place_of_the_shipped_one():
     y, net = noisy(SMALL), rv.ResNet(3, 4, 1)
     unrolled = rv.Unrolled(rv.ProximalStep(net), 2)
@@ -138,6 +143,16 @@ def test_a_trained_model_takes_the_place_of_the_shipped_one():
     assert_near(photo.deblur(y, SHAKE, method=grey).image, photo.deblur(y, SHAKE).image, 1e-6)
     with pytest.raises(ValueError, match="can only denoise"):
         photo.deblur(y, SHAKE, method=net)
+
+
+def test_only_a_model_that_takes_the_noise_level_is_given_it_or_reports_it():
+    y, net = noisy(SMALL[:, :1]), rv.ResNet(1, 4, 1)
+    own = rv.PlugAndPlay(rv.Denoiser(lambda x, level: x - level[0] * (x - x.mean())))
+    expected = own(y, rv.Identity(), 0.5)
+    assert_near(photo.denoise(y, noise_std=0.5, method=own).image, expected, 1e-6)
+    assert photo.denoise(y, method=net).noise_std is None
+    with pytest.raises(ValueError, match="ResNet takes no noise level"):
+        photo.denoise(y, noise_std=0.5, method=net)
 
 
 def test_deblurring_an_almost_constant_image_with_no_noise_is_calm():
@@ -217,6 +232,20 @@ def test_inpainting_can_denoise_too():
     assert psnr(cleaned, x) > psnr(kept, x) + 2
 
 
+def test_a_few_holes_do_not_leave_noise_in_the_sky():
+    x = F.pad(torch.ones(1, 1, 8, 32), (0, 0, 24, 0))
+    y, missing = noisy(x), scattered(x, 0.05)
+    mended, whole = photo.inpaint(y, missing, denoise=True).image, photo.denoise(y).image
+    assert mended[..., :16, :].std() < 1.5 * whole[..., :16, :].std()
+
+
+def test_shared_noise_is_removed_where_each_channel_has_its_own_holes():
+    x = SMALL[:, 1:2].expand_as(SMALL)
+    y, missing = noisy(SMALL[:, 1:2]).expand_as(x), Draw(1).uniform(*x.shape) < 0.5
+    learned, tv = (photo.inpaint(y, missing, denoise=True, method=m) for m in ("learned", "tv"))
+    assert psnr(learned.image, x) > psnr(tv.image, x)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
@@ -226,6 +255,8 @@ def test_inpainting_can_denoise_too():
         (lambda: photo.denoise(SMALL, noise_std=1, weight=1), "got both"),
         (lambda: photo.denoise(SMALL, method="learned", weight=1), "of total variation"),
         (lambda: photo.denoise(SMALL, method="bm3d"), "one of .*learned.*tv"),
+        (lambda: photo.denoise(SMALL, method=rv.ResNet(1, 4, 1)), "not fit these real 3-channel"),
+        (lambda: photo.denoise(SMALL + 0j, method=rv.ResNet(3, 4, 1)), "model: does not fit"),
         (lambda: photo.deblur(SMALL, SHAKE[None]), r"real \(h, w\)"),
         (lambda: photo.deblur(SMALL, 0 * SHAKE), "not all 0"),
         (lambda: photo.deblur(SMALL, torch.ones(25, 3)), "24x30, got 25x3"),

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from resolvent._checks import over_items, per_item
 from resolvent._total_variation import DEFAULT_TOL
-from resolvent.methods.learned import learned_solve, takes_level
+from resolvent.methods.learned import learned_solve, uses_noise_std
 from resolvent.methods.measurement import (
     contrast,
     noise_beneath_texture,
@@ -18,6 +18,7 @@ from resolvent.methods.measurement import (
     rms,
     rounding_noise,
 )
+from resolvent.methods.plug_and_play import span_of
 from resolvent.methods.tv import default_weight, tv_reconstruct
 from resolvent.noise import estimate_noise
 from resolvent.operators import Blur, Downsample, Identity, LinearOperator
@@ -34,6 +35,11 @@ _JPEG_ERROR, _JPEG_HIDES = 0.25, 0.9
 # Upscaling has more to lose by taking texture for noise.
 _JPEG_HIDES_WHEN_UPSCALING = 0.5
 
+# Estimates of the noise that are within this factor may differ only by texture or chance.
+_UNEVEN = 2
+# Of a channel's range. A clean channel must not be scaled up until it drowns the others.
+_LEAST_CHANNEL_NOISE = 1e-3
+
 Method = Literal["learned", "tv"]
 
 Solve = Callable[[Tensor, LinearOperator], Tensor]
@@ -43,18 +49,44 @@ Solve = Callable[[Tensor, LinearOperator], Tensor]
 def learned_method(
     image: Tensor, noise_std: Tensor, model: nn.Module | None, known: Tensor | None = None
 ) -> Callable[..., Tensor]:
-    """A `Solve` for all the tiles of `image`, which also takes the keywords of `learned_solve`."""
-    if image.shape[1] == 1 or not (model is None or takes_level(model)):
-        return lambda y, A, **options: learned_solve(y, A, noise_std, model, **options)
-    excess = over_items(_brightness_excess(image, noise_std, known), image)
+    """A `Solve` for all the tiles of `image`. It may also be given `x0`, of which y is A(x0)."""
+    if not uses_noise_std(model):
+        return lambda y, A, x0=None: learned_solve(y, A, None, model)
+    # The denoiser expects equal noise in all channels, and in the brightness and the colours.
+    shares = excess = image.new_ones(())
+    if image.shape[1] > 1:
+        shares = _channel_shares(image, noise_std, known)
+        excess = over_items(_brightness_excess(image / shares, noise_std, known), image)
+
+    def evened(x: Tensor) -> Tensor:
+        return _brighter(x / shares, 1 / excess)
+
+    # Halving takes out much of the noise, which would widen the range.
+    data_span = span_of(evened(F.avg_pool2d(image, 2, ceil_mode=True)))
 
     def solve(y: Tensor, A: LinearOperator, x0: Tensor | None = None) -> Tensor:
-        # The denoiser expects as much noise in the brightness as in each colour difference.
-        x0 = None if x0 is None else _brighter(x0, 1 / excess)
-        x = learned_solve(_brighter(y, 1 / excess), A, noise_std, model, x0=x0)
-        return _brighter(x, excess)
+        # A mask may differ between channels, so they are mixed before it.
+        x0 = None if x0 is None else evened(x0)
+        y = evened(y) if x0 is None else A(x0)
+        # A kernel need not sum to 1.
+        span = data_span / A(torch.ones_like(A.adjoint(y))).abs().amax((1, 2, 3))
+        x = learned_solve(y, A, noise_std, model, x0=x0, span=span)
+        return _brighter(x, excess).mul_(shares)
 
     return solve
+
+
+def _channel_shares(image: Tensor, noise_std: Tensor, known: Tensor | None) -> Tensor:
+    """Each channel's noise over that of them all, (B, C, 1, 1), or 1 unless they clearly differ."""
+    known = None if known is None else known.flatten(0, 1)[:, None]
+    levels = estimate_noise(image.flatten(0, 1)[:, None], known).view(image.shape[:2])
+    levels = levels.maximum(_LEAST_CHANNEL_NOISE * (image.amax((2, 3)) - image.amin((2, 3))))
+    # As in `estimate_noise`, constant channels do not count.
+    overall = ratio(rms(levels), (levels > 0).to(levels).mean(1).sqrt())
+    shares = torch.where(levels > 0, levels / overall[:, None], 1)
+    # Of noise that the estimates mostly miss, such as a JPEG's, they say nothing.
+    is_clear = (shares.amax(1) > _UNEVEN * shares.amin(1)) & (_UNEVEN * overall > noise_std)
+    return torch.where(is_clear[:, None], shares, 1)[..., None, None]
 
 
 def _brightness_excess(image: Tensor, noise_std: Tensor, known: Tensor | None) -> Tensor:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from resolvent._checks import check_data, check_tensor, per_item, working_dtype
+from resolvent._checks import check_data, check_tensor, over_items, per_item, working_dtype
 from resolvent._patch_grid import check_images
 from resolvent._total_variation import from_planes, to_planes
-from resolvent.methods.learned import split_method
+from resolvent.methods.learned import split_method, uses_noise_std
 from resolvent.methods.measurement import Measurement
 from resolvent.operators import Blur, Downsample, Identity, Inpaint, LinearOperator
 from resolvent.photo.holes import learned_fill
@@ -28,12 +28,14 @@ _MARGIN_OVER_KERNEL = 1.5
 _PROBE_SIDE = 64
 # While known pixels are denoised, a first fill holds the holes in place this loosely.
 _TRUST_IN_FILL = 0.1
+# With this share known, one call of the denoiser leaves less noise in flat regions than many do.
+_MOSTLY_KNOWN = 2 / 3
 
 
 class Restoration(NamedTuple):
     image: Tensor
     noise_std: Tensor | None
-    """(B,), given or estimated. None if the weight was given, or no noise was removed."""
+    """(B,), given or estimated. None if it was not used, as when the weight was given."""
 
     weight: Tensor | None
     """(B,): of total variation, in every tile. None if that was not used."""
@@ -59,6 +61,8 @@ class _Problem:
         self.is_learned = name == "learned"
         if self.is_learned and weight is not None:
             raise ValueError("weight: is that of total variation; give noise_std to other methods")
+        if noise_std is not None and not uses_noise_std(self.model):
+            raise ValueError(f"this {type(self.model).__name__} takes no noise level; leave it out")
         self.planes = to_planes(image.to(working_dtype(image)))
         self._like, self._weight, self._jpeg_step = image, weight, jpeg_step
         # Complex noise is shared between two planes.
@@ -83,7 +87,8 @@ class _Problem:
         return solve
 
     def answer(self, planes: Tensor) -> Restoration:
-        noise_std = None if self._noise is None else self._noise * self._spread
+        noise = self._noise if uses_noise_std(self.model) else None
+        noise_std = None if noise is None else noise * self._spread
         return Restoration(from_planes(planes, self._like), noise_std, self._chosen)
 
 
@@ -220,7 +225,10 @@ def inpaint(
 
     def restore(y: Tensor, known: Tensor) -> Tensor:
         A = Inpaint(torch.where(known, 1, _TRUST_IN_FILL))
-        return solve(A(y), A, x0=y) if problem.is_learned else solve(A(y), A)
+        if not problem.is_learned:
+            return solve(A(y), A)
+        clean, is_sparse = solve(y, Identity()), over_items(share < _MOSTLY_KNOWN, y)
+        return torch.where(is_sparse, solve(A(y), A, x0=y), clean) if is_sparse.any() else clean
 
     cleaned = in_tiles(restore, [problem.planes, known], _MARGIN, third)
     return problem.answer(fill(cleaned, third))
