@@ -124,6 +124,11 @@ def test_the_default_beats_total_variation_on_a_photograph(A, noise):
     assert relative_error(learned, PHOTO) < relative_error(tv, PHOTO)
 
 
+def test_blurred_stars_are_gathered_into_points():
+    stars, A = (Draw().uniform(*PHOTO.shape) < 0.005).float(), rv.Blur(rv.shake_kernel(7, 0), SIDE)
+    assert relative_error(rv.reconstruct(A(stars) + 3e-4 * Draw(1).like(stars), A), stars) < 0.03
+
+
 def test_faint_detail_on_a_bright_ground_is_restored_as_well():
     A = rv.Blur(rv.shake_kernel(7, 0), SIDE)
     y = A(PHOTO) + 0.01 * Draw().like(PHOTO)

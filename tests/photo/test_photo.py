@@ -100,6 +100,7 @@ def test_units_and_neighbours_in_a_batch_do_not_matter(task, method):
     assert_near(batch.image[:1] * 1e12, alone.image, 2e-3)
     assert_near(batch.image[3:] / 1e12, alone.image, 2e-3)
     assert not batch.image[1].any()
+    assert task(y[:0]).image.shape == alone.image[:0].shape
     assert (batch.image[2] - 1).abs().max() < 1e-3
 
 
@@ -132,6 +133,16 @@ def test_a_grey_picture_saved_in_colour_gives_the_grey_result(task):
 def test_channels_in_different_units_are_all_denoised():
     y, units = noisy(SMALL), torch.tensor([1000, 1, 0.001]).view(3, 1, 1)
     assert psnr(photo.denoise(y * units).image / units, SMALL) > psnr(y, SMALL) + 1
+
+
+@pytest.mark.parametrize("task", ["deblur", "upscale", "inpaint"])
+def test_an_image_with_a_hot_pixel_is_left_to_total_variation(task):
+    plain = noisy(SMALL[:, :1], 0.01)
+    hot = plain.clone()
+    hot[0, 0][~scattered(hot) & (torch.arange(30) == 12) & (torch.arange(24)[:, None] < 3)] = 300
+    both = TASKS[task](torch.cat([hot, plain])).image
+    assert_near(both[:1], TASKS[task](hot, method="tv").image, 1e-4)
+    assert_near(both[1:], TASKS[task](plain, method="learned").image, 2e-3)
 
 
 def test_a_trained_model_takes_the_place_of_the_shipped_one():

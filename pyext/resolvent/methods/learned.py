@@ -1,12 +1,14 @@
 """Plug-and-play with the shipped denoiser, set for each kind of problem."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from resolvent._checks import check_choice
+from resolvent._checks import check_choice, over_items
+from resolvent._total_variation import to_planes
 from resolvent.methods.arguments import Net
 from resolvent.methods.denoisers import Frozen
 from resolvent.methods.plug_and_play import PlugAndPlay
@@ -27,6 +29,8 @@ _SCHEDULES: dict[type | str, tuple[int, float, float]] = {
     "holes": (12, 0.15, 8.0),
 }
 _ANY_OTHER = 16, 0.3, 1.6
+# The largest departure from the median over the mean one. 99% of the training crops are under 16.
+_PHOTOGRAPHIC_PEAK = 20
 # The noise of a weighted sinogram is already overstated, so it seldom needs more strength.
 _OTHER_SETTINGS: dict[type, dict[str, float]] = {RampWeighted: {"heavy_level": 1.0}}
 
@@ -71,6 +75,24 @@ def _plug_and_play(
     n, first, last = _SCHEDULES.get(kind or type(A), _ANY_OTHER)
     more = _OTHER_SETTINGS.get(type(A), {})
     return PlugAndPlay(denoiser_on(device, model), n, first_level=first, last_level=last, **more)
+
+
+def has_bright_points(x: Tensor) -> Tensor:
+    """(B,): whether a few pixels stand far above all other detail, as stars or hot pixels do.
+
+    The denoiser has seen nothing like that, and total variation undoes a blur of it far better.
+    """
+    planes = to_planes(x).flatten(2)
+    departure = (planes - planes.median(2, keepdim=True).values).abs_()
+    return departure.amax((1, 2)) > _PHOTOGRAPHIC_PEAK * departure.mean((1, 2))
+
+
+def either(chosen: Tensor, first: Callable[[], Tensor], second: Callable[[], Tensor]) -> Tensor:
+    """The `chosen` items of first(), and the others of second(). Neither is called in vain."""
+    if not chosen.any():
+        return second()
+    x = first()
+    return x if chosen.all() else torch.where(over_items(chosen, x), x, second())
 
 
 def split_method(

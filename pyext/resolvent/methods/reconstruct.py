@@ -9,12 +9,12 @@ from torch import Tensor
 from resolvent._checks import check_choice, over_items, working_dtype
 from resolvent._total_variation import from_planes, to_planes
 from resolvent.methods.envelope import smooth_envelope
-from resolvent.methods.learned import learned_solve
+from resolvent.methods.learned import either, has_bright_points, learned_solve
 from resolvent.methods.measurement import Measurement
 from resolvent.methods.problem import check_measurements
 from resolvent.methods.sinograms import RAMP_TOL, RampWeighted, sinogram_noise, size_factor
 from resolvent.methods.tv import channel_factor, tv_reconstruct
-from resolvent.operators import MRI, LinearOperator, Radon
+from resolvent.operators import MRI, Identity, LinearOperator, Radon
 from resolvent.solvers.implicit import full_precision
 
 Method = Literal["learned", "tv"]
@@ -27,26 +27,34 @@ def reconstruct(
     A: LinearOperator,
     noise_std: float | Tensor | None = None,
     *,
-    method: Method = "learned",
+    method: Method | None = None,
 ) -> Tensor:
     """Images (B, C, H, W) from y = A x + noise, by plug-and-play with the shipped denoiser.
 
     `noise_std` is sqrt(E|noise|²) in the units of `y`, one number or one for each item. By default
-    it is estimated from `y`. `method="tv"` uses total variation, which is quicker.
+    it is estimated from `y`. `method="tv"` uses total variation, which is quicker. Unless
+    `method="learned"`, that also takes images of bright points, such as stars.
 
     For `Radon` the misfit is weighted by a ramp filter, and for `MRI` the prior follows a
     low-resolution image. The result has no derivatives.
     """
     check_measurements(y, A)
-    check_choice("method", method, Method)
+    name = method or "learned"
+    check_choice("method", name, Method)
     with full_precision(y):
         if len(y) and type(A) is Radon:
-            return _from_sinograms(y, A, noise_std, method)
+            return _from_sinograms(y, A, noise_std, name)
         if len(y) and type(A) is MRI and (A.maps is not None or y.shape[1] == 1):
-            return _from_kspace(y, A, noise_std, method)
-    if method == "learned":
-        return learned_solve(y, A, noise_std)
-    return tv_reconstruct(y, A, noise_std=noise_std).value
+            return _from_kspace(y, A, noise_std, name)
+        needs_tv = torch.tensor([name == "tv"])
+        if method is None and type(A) is not Identity:
+            with torch.no_grad():
+                needs_tv = has_bright_points(Measurement(y, A).smooth_image)
+    return either(
+        needs_tv,
+        lambda: tv_reconstruct(y, A, noise_std=noise_std).value,
+        lambda: learned_solve(y, A, noise_std),
+    )
 
 
 def _from_sinograms(

@@ -5,16 +5,15 @@ from torch import Tensor, nn
 
 from resolvent.methods.learned import learned_solve
 from resolvent.operators import Inpaint
-from resolvent.photo.spline import spline_fill
 from resolvent.photo.tiling import Advance, in_tiles
 
 _MARGIN = 24
 
 
-def learned_fill(
+def refine_fill(
     image: Tensor, known: Tensor, model: nn.Module | None, advance: Advance | None
 ) -> Tensor:
-    """As `spline_fill`, from which it starts. Known pixels keep their exact values."""
+    """From an image whose holes have a first fill. Known pixels keep their exact values."""
 
     def refine(guess: Tensor, known: Tensor) -> Tensor:
         result = guess.clone()
@@ -26,7 +25,7 @@ def learned_fill(
                 item[box] = learned_solve(A(item[box]), A, 0, model, kind="holes", x0=item[box])
         return result
 
-    filled = in_tiles(refine, [spline_fill(image, known), known], _MARGIN, advance)
+    filled = in_tiles(refine, [image, known], _MARGIN, advance)
     return torch.where(known, image, filled, out=filled)
 
 

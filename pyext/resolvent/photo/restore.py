@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from resolvent._checks import check_data, check_tensor, over_items, per_item, working_dtype
 from resolvent._patch_grid import check_images
 from resolvent._total_variation import from_planes, to_planes
-from resolvent.methods.learned import split_method, uses_noise_std
+from resolvent.methods.learned import either, has_bright_points, split_method, uses_noise_std
 from resolvent.methods.measurement import Measurement
 from resolvent.operators import Blur, Downsample, Identity, Inpaint, LinearOperator
-from resolvent.photo.holes import learned_fill
+from resolvent.photo.holes import refine_fill
 from resolvent.photo.method import Method, learned_method, noise_level, tv_method
 from resolvent.photo.spline import spline_fill
 from resolvent.photo.tiling import Advance, in_tiles
@@ -59,6 +59,7 @@ class _Problem:
             raise ValueError("expected a weight or a noise_std from which to choose one, got both")
         name, self.model = split_method(method, Method, weight is not None)
         self.is_learned = name == "learned"
+        self._is_automatic = self.is_learned and method is None
         if self.is_learned and weight is not None:
             raise ValueError("weight: is that of total variation; give noise_std to other methods")
         if noise_std is not None and not uses_noise_std(self.model):
@@ -78,13 +79,21 @@ class _Problem:
         """Settles the noise level and the weight, once for all tiles."""
         if self._noise is None and self._weight is None:
             self._noise = noise_level(self.planes, kind, self._jpeg_step, known)
-        if self.is_learned:
-            assert self._noise is not None
-            return learned_method(self.planes, self._noise, self.model, known)
-        solve, self._chosen = tv_method(
-            self.planes, gain.to(self.planes), self._noise, self._weight
-        )
-        return solve
+        needs_tv = self.needs_tv(kind)
+        if not self.is_learned or needs_tv.any():
+            gain = gain.to(self.planes)
+            tv, self._chosen = tv_method(self.planes, gain, self._noise, self._weight)
+        if not self.is_learned:
+            return lambda y, A, x0=None: tv(y, A)
+        assert self._noise is not None
+        learned = learned_method(self.planes, self._noise, self.model, known)
+        return lambda y, A, x0=None: either(needs_tv, lambda: tv(y, A), lambda: learned(y, A, x0))
+
+    def needs_tv(self, kind: type[LinearOperator]) -> Tensor:
+        """(B,), judged from the whole image, which must be finite."""
+        if self._is_automatic and kind is not Identity:
+            return has_bright_points(self.planes)
+        return self.planes.new_full((len(self.planes),), not self.is_learned, dtype=torch.bool)
 
     def answer(self, planes: Tensor) -> Restoration:
         noise = self._noise if uses_noise_std(self.model) else None
@@ -109,7 +118,8 @@ def denoise(
         noise_std: In those units; a number or (B,). By default it is estimated.
         weight: Of total variation, in place of `noise_std`.
         method: "learned" for the shipped denoiser, "tv" for total variation, or a trained model.
-            By default it is "learned", or "tv" if `weight` is given.
+            By default it is "learned", or "tv" if `weight` is given. The other three tasks also
+            default to "tv" for an image of bright points, such as stars.
         jpeg_step: If the images were JPEG files, which hide their noise: the usual step of their
             quantisation table, in the same units.
         advance: Is told each share of the work as it is finished.
@@ -207,31 +217,26 @@ def inpaint(
     known = _known_pixels(image, missing)
     denoise = denoise or noise_std is not None or weight is not None
 
-    def fill(planes: Tensor, advance: Advance | None) -> Tensor:
-        if problem.is_learned:
-            return learned_fill(planes, known, problem.model, advance)
-        return spline_fill(planes, known, advance)
+    def part(weight: float) -> Advance | None:
+        return advance and (lambda share: advance(weight * share))
 
-    if not denoise:
-        return problem.answer(fill(problem.planes, advance))
+    problem.planes = filled = spline_fill(problem.planes, known, part(1 / 16))
+    needs_tv = problem.needs_tv(Inpaint)
+    if denoise:
+        share = known.count_nonzero((1, 2, 3)) / known.shape[1:].numel()
+        solve, is_sparse = problem.solver(Inpaint, share.sqrt(), known), share < _MOSTLY_KNOWN
 
-    def third(share: float) -> None:
-        if advance is not None:
-            advance(share / 3)
+        def restore(y: Tensor, known: Tensor) -> Tensor:
+            A = Inpaint(torch.where(known, 1, _TRUST_IN_FILL))
+            return either(
+                needs_tv | is_sparse, lambda: solve(A(y), A, y), lambda: solve(y, Identity())
+            )
 
-    problem.planes = spline_fill(problem.planes, known, third)
-    share = known.count_nonzero((1, 2, 3)) / known.shape[1:].numel()
-    solve = problem.solver(Inpaint, share.sqrt(), known)
-
-    def restore(y: Tensor, known: Tensor) -> Tensor:
-        A = Inpaint(torch.where(known, 1, _TRUST_IN_FILL))
-        if not problem.is_learned:
-            return solve(A(y), A)
-        clean, is_sparse = solve(y, Identity()), over_items(share < _MOSTLY_KNOWN, y)
-        return torch.where(is_sparse, solve(A(y), A, x0=y), clean) if is_sparse.any() else clean
-
-    cleaned = in_tiles(restore, [problem.planes, known], _MARGIN, third)
-    return problem.answer(fill(cleaned, third))
+        filled = spline_fill(in_tiles(restore, [filled, known], _MARGIN, part(7 / 16)), known)
+    rest = part(8 / 16 if denoise else 15 / 16)
+    # To the denoiser, an item that is all known has nothing to fill.
+    settled = known | over_items(needs_tv, known)
+    return problem.answer(refine_fill(filled, settled, problem.model, rest))
 
 
 def exact_factor(factor: float) -> Fraction:
