@@ -47,13 +47,20 @@ def test_lines_of_kspace():
     shifts = torch.tensor([0.75, -0.5, 0, 0, 0, 0, 0.5, -0.75])
     A0 = rv.MRI(torch.zeros(48).index_fill(0, lines, 1))
 
-    def knows_the_outline(y, A):
-        return A.adjoint(y) * (x != 0)
+    def knows_the_object(y, A):
+        return x
 
     y = measured(rv.DisplacedLines(lines + shifts, lines, (48, 48)), x)
-    A = estimated(knows_the_outline, A0, y)
-    assert (A.positions - lines - shifts).norm() < 0.5 * shifts.norm()
-    assert estimated(knows_the_outline, A0, measured(A0, x)) is None
+    A = estimated(knows_the_object, A0, y)
+    assert (A.positions - lines - shifts).norm() < 0.25 * shifts.norm()
+    assert estimated(knows_the_object, A0, measured(A0, x)) is None
+
+
+def test_with_no_sign_of_change_the_original_is_kept():
+    A0 = streak(0, (32, 32))
+    y = measured(A0, scenes(4, (32, 32)))
+    with pytest.warns(rv.AdaptationWarning, match="no change"):
+        assert torch.equal(rv.ReuseAndRegularizePlus(wiener, A0)(y[:1]), wiener(y[:1], A0))
 
 
 def test_an_operator_with_parameters_of_its_own():

@@ -39,6 +39,7 @@ MODELS = [
     lambda: rv.Postprocessor(rv.Autoencoder(1, (2, 2), (0, 1))),
     lambda: rv.PlugAndPlay(denoiser(), 2),
     lambda: rv.plug_and_play_admm(denoiser(), 0.1, 0.5, 2),
+    lambda: rv.Postprocessor(rv.Denoiser(denoiser())),
     lambda: rv.IAGAN(csgm(), 2),
     lambda: rv.DeepImagePrior(small(), 2),
     lambda: rv.ReuseAndRegularize(rv.Postprocessor(small()), blur(), n=2),

@@ -151,7 +151,8 @@ def _tunable(model: Net, example: Example) -> Net:
     weights = [w for w in weights if w.requires_grad] or weights
     try:
         with torch.enable_grad():
-            weights = [weight.requires_grad_() for weight in weights]
+            for weight in weights:
+                weight.requires_grad_()
             torch.autograd.grad(probe(example.y).abs().sum(), weights, allow_unused=True)
         return probe.model
     except (RuntimeError, ValueError):

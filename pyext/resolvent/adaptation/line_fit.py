@@ -161,11 +161,11 @@ class _Search:
         """The Gaussian mean and variance (rows, choices) of a line, given those `near` it."""
         here, there = (self._waves(p).to(rows.dtype) for p in (choices, self.positions[near]))
         envelope = (power(rows) + _BACKGROUND).to(rows.dtype)
-        covariance = _weighted(envelope, there, there.conj()).cdouble()
+        covariance = _weighted(envelope, there, there.conj()).to(torch.complex128)
         covariance.diagonal(dim1=1, dim2=2).add_(noise)
         factor = torch.linalg.cholesky_ex(covariance).L
         right = torch.cat([_weighted(envelope, there, here.conj()), measured[:, near, None]], 2)
-        whitened = torch.linalg.solve_triangular(factor, right.cdouble(), upper=False)
+        whitened = torch.linalg.solve_triangular(factor, right.to(torch.complex128), upper=False)
         links, data = whitened[..., :-1], whitened[..., -1:]
         alone = envelope.real @ power(here)
         return (links.conj() * data).sum(1), (alone - power(links).sum(1)).clamp(min=0) + 2 * noise

@@ -174,8 +174,8 @@ class Scans(Data):
                     maps = None if self.single_coil else A1.maps
                     A0 = rv.MRI(old.mask(scan, number).to(y.device), maps)
                     items.append(_Item(y, A0, A1, unit))
-        for y, A0, A1, _ in items[:1]:
-            _as_taken(path, Adapted(model, A0), A0(A1.adjoint(y)))
+        for item in items[:1]:
+            _as_taken(path, Adapted(model, item.A0), item.A0(item.A1.adjoint(item.y)))
         return items
 
     def reconstruct(self, model: nn.Module) -> None:

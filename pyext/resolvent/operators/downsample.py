@@ -51,7 +51,8 @@ class Downsample(Convolution):
             raise TypeError(f"factor: expected a number, got {type(factor).__name__}")
         if not 1 <= factor < math.inf:
             raise ValueError(f"factor: expected a finite number of at least 1, got {factor}")
-        self.factor, self.resampler = factor, kernel if isinstance(kernel, str) else None
+        self.factor: float = factor
+        self.resampler: str | None = kernel if isinstance(kernel, str) else None
         if isinstance(kernel, str):
             super().__init__(_resizer(kernel, factor, size, padding), size, 1, padding)
         elif factor % 1 == 0:
