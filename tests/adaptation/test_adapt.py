@@ -9,12 +9,12 @@ from drifts import SIZE, Stale, measured, psnr, scenes, streak, wiener
 from resolvent.adaptation.variants import for_each_item
 
 A0, A1 = streak(0), streak(40)
-REUSE, PLUS, PERTURB = rv.adaptation.METHODS[1:]
+REUSE, PERTURB = "reuse-and-regularize", "parameterize-and-perturb"
 
 pytestmark = pytest.mark.filterwarnings("error::resolvent.AdaptationWarning")
 
 
-@pytest.mark.parametrize("method", [PLUS, PERTURB])
+@pytest.mark.parametrize("method", ["auto", PERTURB])
 def test_methods_gain_on_new_measurements_and_change_nothing_of_the_users(method):
     model, later = Stale(A0), scenes(2, seed=1)
     y, y_later = measured(A1, scenes(2)), measured(A1, later)
@@ -49,6 +49,17 @@ def test_the_original_returns_with_a_warning_if_it_fits_better():
         adapted = rv.adapt(model, A0, y, A1, method=REUSE)
     assert adapted.report.method == "original"
     assert torch.equal(adapted(y), model(y, A1))
+
+
+def test_reuse_and_regularize_plus_tunes_through_modl_in_double_precision():
+    modl = rv.Unrolled(rv.SplittingStep(rv.ResNet(1, 2, 1)), 1).double().requires_grad_(False)
+    x, shares = scenes(1).double(), []
+    y = measured(A1, x)
+    with warnings.catch_warnings(action="ignore"):
+        plus = rv.adapt(modl, A0, y, A1, method=REUSE + "-plus", steps=2, advance=shares.append)
+    assert sum(shares) == 1
+    assert plus(y).dtype == torch.float64
+    assert psnr(plus(y), x) >= psnr(modl(y, A1), x)
 
 
 def test_a_ruinous_rate_is_undone():
