@@ -16,6 +16,7 @@ from resolvent.benchmarks import median_times
 from resolvent.io import open_tomography
 
 METHODS = {
+    "learned": partial(rv.ct.reconstruct_scan, method="learned"),
     "total variation": rv.ct.reconstruct_scan,
     "FBP, ramp": rv.ct.fbp,
     "FBP, Hann": partial(rv.ct.fbp, filter="hann"),

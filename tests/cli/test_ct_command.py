@@ -217,7 +217,7 @@ def test_an_interrupted_run_continues_unless_the_options_change(run, monkeypatch
         ({}, ["--angles", "missing.txt"], "no such file"),
         ({}, ["--filter", "hann"], "needs --method fbp"),
         ({}, [*FBP, "--filter", "sharp"], "expected one of ramp"),
-        ({}, [*FBP, "--strength", 2], "need --method tv"),
+        ({}, [*FBP, "--strength", 2], "need --method learned or tv"),
         ({}, ["--pixel-size", 0], "finite positive"),
         ({}, ["-o", "scan.h5"], "would overwrite the input"),
         ({}, ["-o", "a.jpg"], "expected a name that ends in"),
@@ -226,6 +226,15 @@ def test_an_interrupted_run_continues_unless_the_options_change(run, monkeypatch
 )
 def test_bad_input_gets_one_line(refused, changes, options, cause):
     assert cause in refused("ct", exchange(**changes), "-o", "a.npy", *options)
+
+
+def test_the_learned_method_agrees_with_total_variation(run):
+    source = exchange()
+    run("ct", source, "-o", "tv.npy", "--slices", 0)
+    options = "--slices 0 --method learned --figure a.png"
+    assert "by the learned prior" in run("ct", source, "-o", "a.npy", *options.split())
+    tv = np.load("tv.npy")
+    assert 0 < np.linalg.norm(np.load("a.npy") - tv) < 0.1 * np.linalg.norm(tv)
 
 
 def test_total_variation_beats_back_projection_on_a_quarter_of_a_real_scan(run, data_dir):

@@ -34,7 +34,7 @@ def test_sinograms_do_as_well_as_in_the_ct_module(views, noise):
     y = rv.ct.phantom_sinogram(angles, size, detectors=160)
     y += noise * y.max() * Draw().like(y)
     allowed = 1.2 * relative_error(rv.ct.reconstruct_scan(y, angles, 79.5, method="tv"), truth)
-    assert relative_error(rv.reconstruct(y, A, method="tv"), truth) < allowed
+    assert relative_error(rv.reconstruct(y, A), truth) < allowed
     assert relative_error(rv.tv_reconstruct(y, A, max_iter=400).value, truth) < allowed
 
 
@@ -117,10 +117,10 @@ SIDE = PHOTO.shape[2:]
     ],
     ids=["identity", "blur", "downsample", "inpaint", "dense", "mri", "radon"],
 )
-def test_the_default_beats_total_variation_on_a_photograph(A, noise):
+def test_the_denoiser_beats_total_variation_on_a_photograph(A, noise):
     y = A(PHOTO)
     y = y + noise * Draw().like(y)
-    learned, tv = rv.reconstruct(y, A, noise), rv.reconstruct(y, A, noise, method="tv")
+    learned, tv = (rv.reconstruct(y, A, noise, method=name) for name in ("learned", "tv"))
     assert relative_error(learned, PHOTO) < relative_error(tv, PHOTO)
 
 

@@ -15,8 +15,8 @@ _FILES = "Reading the files"
 
 
 class Method(StrEnum):
-    learned = "learned"
     tv = "tv"
+    learned = "learned"
     fbp = "fbp"
 
 
@@ -39,7 +39,7 @@ def ct(
     method: Annotated[
         Method,
         typer.Option(
-            help="The shipped denoiser, total variation, or the far quicker back-projection."
+            help="Total variation, the shipped denoiser, or the far quicker back-projection."
         ),
     ] = Method.tv,
     strength: Annotated[

@@ -27,7 +27,11 @@ from resolvent.io.volumes import check_volume, write_volume
 _SAMPLED_SLICES = 8
 # Pixels times views. Beyond this, total variation takes a CPU many minutes.
 _LONG_JOB = 2e10
-_METHOD_NAMES = {"tv": "total variation", "fbp": "filtered back-projection"}
+_METHOD_NAMES = {
+    "learned": "the learned prior",
+    "tv": "total variation",
+    "fbp": "filtered back-projection",
+}
 
 
 @dataclass(frozen=True)
@@ -166,8 +170,8 @@ def _advise(scan: Tomography, sample: Tensor, shape: tuple[int, ...], settings: 
     if is_truncated_overall(sample):
         note(f"{scan.array.path}: the object reaches past the detector, so values may be offset")
     views = len(scan.angles) / settings.every
-    if settings.solving["method"] == "tv" and views * np.prod(shape) > _LONG_JOB:
-        note("this is a long job for total variation; --method fbp is some 40 times quicker")
+    if settings.solving["method"] != "fbp" and views * np.prod(shape) > _LONG_JOB:
+        note("this is a long job; --method fbp is at least 40 times quicker")
 
 
 def _draw(
@@ -178,6 +182,6 @@ def _draw(
     stretched = interpolate(y, result.shape)[0]
     brightest = float(np.percentile(np.abs(result), 99.9))
     panels = {f"sinogram, {len(angles)} views": stretched / stretched.abs().max() * brightest}
-    if settings.solving["method"] == "tv":
+    if settings.solving["method"] != "fbp":
         panels[_METHOD_NAMES["fbp"]] = ct.fbp(y, angles, center)[0] / (settings.pixel_size or 1)
     save_figure(path, panels | {_METHOD_NAMES[settings.solving["method"]]: after})

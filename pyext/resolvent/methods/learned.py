@@ -13,7 +13,7 @@ from resolvent.methods.arguments import Net
 from resolvent.methods.denoisers import Frozen
 from resolvent.methods.plug_and_play import PlugAndPlay
 from resolvent.methods.sinograms import RampWeighted
-from resolvent.operators import MRI, Blur, Downsample, Identity, LinearOperator
+from resolvent.operators import MRI, Blur, Downsample, Identity, Inpaint, LinearOperator
 from resolvent.priors import Complex, Denoiser, Patchwise, UNet
 from resolvent.priors.layers import Network
 from resolvent.shipped import pretrained
@@ -24,6 +24,7 @@ from resolvent.solvers.implicit import full_precision
 _SCHEDULES: dict[type | str, tuple[int, float, float]] = {
     Blur: (6, 0.25, 1.6),
     Downsample: (6, 0.15, 1.6),
+    Inpaint: (12, 0.2, 1.6),
     RampWeighted: (8, 0.1, 1.6),
     MRI: (16, 0.5, 2.5),
     "holes": (12, 0.15, 8.0),

@@ -33,13 +33,14 @@ def reconstruct(
 
     `noise_std` is sqrt(E|noise|²) in the units of `y`, one number or one for each item. By default
     it is estimated from `y`. `method="tv"` uses total variation, which is quicker. Unless
-    `method="learned"`, that also takes images of bright points, such as stars.
+    `method="learned"`, that also takes `Radon`, and images of bright points, such as stars.
 
     For `Radon` the misfit is weighted by a ramp filter, and for `MRI` the prior follows a
     low-resolution image. The result has no derivatives.
     """
     check_measurements(y, A)
-    name = method or "learned"
+    # The denoiser can turn the streaks of a measured sinogram into lines that look real.
+    name = method or ("tv" if type(A) is Radon else "learned")
     check_choice("method", name, Method)
     with full_precision(y):
         if len(y) and type(A) is Radon:

@@ -31,7 +31,7 @@ _INTERPOLATION_RIDGE = 1e-3
 # Later iterations only flatten what the interpolation then puts back.
 _UPSCALING_TOL = 0.1
 # In quantisation steps: the least error that JPEG adds, and the most noise that it hides.
-_JPEG_ERROR, _JPEG_HIDES = 0.25, 0.9
+_JPEG_ERROR, _JPEG_HIDES = 0.25, 1.2
 # Upscaling has more to lose by taking texture for noise.
 _JPEG_HIDES_WHEN_UPSCALING = 0.5
 
