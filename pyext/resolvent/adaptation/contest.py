@@ -23,9 +23,11 @@ Assumption = Literal["A0", "guess", "A1"]
 
 _STRENGTHS = (1 / 3, 3.0)
 _MAX_JUDGED = 12
+# These three are logarithms of ratios of squared errors. Held-out misfits closer than this tie.
 _CLEARLY_BETTER = 0.05
-# 0.2 dB. Rehearsal images are smoother than real ones, which flatters a tuned model this much.
-_LEAST_GAIN = 0.046
+# Rehearsal images are smoother than real ones, which flatters a model that smooths. So it must
+# gain 0.2 dB there, or 0.7 dB if the held-out measurements do not speak for it.
+_LEAST_GAIN, _LEAST_GAIN_IN_A_TIE = 0.046, 0.16
 _CORRECTOR_WIDTH, _CORRECTOR_BLOCKS = 16, 2
 
 
@@ -84,10 +86,12 @@ class Contest:
         return self._best(tried)
 
     def _best(self, candidates: list[Candidate]) -> Candidate:
-        best = self.original
+        best, original = self.original, self.original.score
         for candidate in candidates:
-            gain = self.original.score.rehearsal - candidate.score.rehearsal
-            if gain > _LEAST_GAIN and candidate.score.beats(best.score, self.original.score):
+            score = candidate.score
+            is_tie = score.held_out > original.held_out - _CLEARLY_BETTER
+            least = _LEAST_GAIN_IN_A_TIE if is_tie else _LEAST_GAIN
+            if original.rehearsal - score.rehearsal > least and score.beats(best.score, original):
                 best = candidate
         return best
 
