@@ -13,6 +13,7 @@ from resolvent.methods.arguments import Net
 from resolvent.methods.denoisers import Frozen
 from resolvent.methods.plug_and_play import PlugAndPlay
 from resolvent.methods.sinograms import RampWeighted
+from resolvent.methods.tv import tv_reconstruct
 from resolvent.operators import MRI, Blur, Downsample, Identity, Inpaint, LinearOperator
 from resolvent.priors import Complex, Denoiser, Patchwise, UNet
 from resolvent.priors.layers import Network
@@ -23,7 +24,7 @@ from resolvent.solvers.implicit import full_precision
 # unmeasured, the higher the level must start, and the more calls it takes to fill that in.
 _SCHEDULES: dict[type | str, tuple[int, float, float]] = {
     Blur: (6, 0.25, 1.6),
-    Downsample: (6, 0.15, 1.6),
+    Downsample: (4, 0.05, 1.6),
     Inpaint: (12, 0.2, 1.6),
     RampWeighted: (8, 0.1, 1.6),
     MRI: (16, 0.5, 2.5),
@@ -32,6 +33,7 @@ _SCHEDULES: dict[type | str, tuple[int, float, float]] = {
 _ANY_OTHER = 16, 0.3, 1.6
 # The largest departure from the median over the mean one. 99% of the training crops are under 16.
 _PHOTOGRAPHIC_PEAK = 20
+_START_TOL = 0.1
 # The noise of a weighted sinogram is already overstated, so it seldom needs more strength.
 _OTHER_SETTINGS: dict[type, dict[str, float]] = {RampWeighted: {"heavy_level": 1.0}}
 
@@ -51,6 +53,10 @@ def learned_solve(
     `kind` names the schedule, if the type of `A` does not. `x0` and `span` are `PlugAndPlay`'s.
     """
     with full_precision(y):
+        if type(A) is Downsample and x0 is None and (model is None or takes_level(model)):
+            # The denoiser keeps an edge that is already crisp, but is slow to sharpen one.
+            with torch.no_grad():
+                x0 = tv_reconstruct(y, A, noise_std=noise_std, tol=_START_TOL).value
         if model is None:
             return _plug_and_play(None, A, kind, y.device)(y, A, noise_std, x0, span)
         if is_network(model) and not takes_level(model) and type(A) is not Identity:
