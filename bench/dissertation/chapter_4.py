@@ -2,6 +2,7 @@
 
 import argparse
 import copy
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -49,7 +50,9 @@ def experiment(name: str) -> Experiment:
 
 
 def _until_settled(model: rv.Equilibrium) -> rv.Equilibrium:
-    model.tol, model.max_iter = 1e-3, 100  # the paper's rule
+    """The paper's rule, which takes what there is after 100 iterations."""
+    warnings.simplefilter("ignore", rv.ConvergenceWarning)
+    model.tol, model.max_iter = 1e-3, 100
     return model
 
 
@@ -109,7 +112,7 @@ class Started(nn.Module):
 
 class Methods:
     def __init__(self, options: argparse.Namespace) -> None:
-        self.runs, self.options = Runs(options, "chapter-4"), options
+        self.runs, self.options = Runs(options, "chapter-4", scalar_rate=0.01), options
         self._denoisers: dict[tuple[bool, float], nn.Module] = {}
 
     def ready(self, name: str, problem: Experiment) -> Method:
@@ -137,7 +140,11 @@ class Methods:
         chosen = partial(build, *self.runs.remember(key, choose))
         if name in UNTRAINED:
             return chosen()
-        return self.runs.fit(key, chosen, task, task.loss, problem.held_out_psnr, validations=4)[0]
+        # A fixed point moves far for a small change of the weights.
+        rate = self.options.rate * (0.3 if name.startswith("DE") else 1)
+        return self.runs.fit(
+            key, chosen, task, task.loss, problem.held_out_psnr, validations=4, learning_rate=rate
+        )[0]
 
     def _denoiser(self, problem: Experiment, level: float) -> nn.Module:
         is_complex = problem.data.held_out.is_complex()
@@ -150,6 +157,11 @@ class Methods:
             task = rv.training.Denoising(problem.data.training, level, blind=True)
             name = f"denoisers/{'brains' if is_complex else 'photographs'}-{level}"
             self._denoisers[is_complex, level] = self.runs.fit(
-                name, build, task, task.loss, steps=2 * self.options.steps
+                name,
+                build,
+                task,
+                task.loss,
+                steps=3 * self.options.steps,
+                learning_rate=3 * self.options.rate,
             )[0]
         return self._denoisers[is_complex, level]

@@ -68,6 +68,10 @@ def fixed_crops(images: list[Tensor], count: int, side: int) -> Tensor:
         return torch.stack([crops[index % len(images)] for index in range(count)])
 
 
+def most_varied(images: Tensor) -> int:
+    return int(images.flatten(1).std(1).argmax())
+
+
 def _read(name: str, shrink: int) -> list[Tensor]:
     folder = Path(os.environ.get("RESOLVENT_DATA", "")) / name
     if not (paths := sorted(folder.glob("*.png"))):

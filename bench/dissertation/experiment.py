@@ -16,8 +16,6 @@ import resolvent as rv
 
 Method = Callable[[Tensor, rv.LinearOperator], Tensor]
 
-# A step size or λ is learned as a logarithm, and may have decades to go in a short run.
-_SCALAR_RATE = 0.05
 _FACTOR, _MOST_MOVES = 3.0, 10
 _LEAST_GAIN = 0.01  # decibels
 
@@ -87,12 +85,14 @@ class Runs:
     """Trains models and keeps them, so that a command resumes and the commands share their work."""
 
     options: argparse.Namespace
-    chapter: str
+    subject: str
+    scalar_rate: float = 0.05
+    """A step size or λ is learned as a logarithm, and may have far to go in a short run."""
 
     @property
     def folder(self) -> Path:
         scale = (f"{name}{getattr(self.options, name)}" for name in _SCALE)
-        return self.options.out / self.chapter / "-".join(scale)
+        return self.options.out / self.subject / "-".join(scale)
 
     def fit(
         self,
@@ -116,7 +116,7 @@ class Runs:
         weights = list(model.parameters())
         groups = [
             {"params": [weight for weight in weights if weight.ndim]},
-            {"params": [weight for weight in weights if not weight.ndim], "lr": _SCALAR_RATE},
+            {"params": [weight for weight in weights if not weight.ndim], "lr": self.scalar_rate},
         ]
         return model, rv.training.train(
             model,

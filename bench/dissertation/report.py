@@ -35,10 +35,6 @@ def _marked(table: Table, method: str, problem: str) -> str:
     return f"**{text}**" if text == f"{best:.2f}" else text
 
 
-def most_varied(images: Tensor) -> int:
-    return int(images.flatten(1).std(1).argmax())
-
-
 def gallery(images: Mapping[str, Mapping[str, Tensor]]) -> Figure:
     """A row for each problem, with every image in the grey scale of the row's first."""
     shape = len(images), len(next(iter(images.values())))

@@ -5,6 +5,7 @@ from collections import defaultdict
 import chapter_2
 import paper
 import report
+from datasets import most_varied
 from experiment import parser
 
 import resolvent as rv
@@ -17,7 +18,7 @@ def main() -> None:
     images = {}
     for name in options.problems:
         problem = chapter_2.experiment(name)
-        truth, shown = problem.data.test, report.most_varied(problem.data.test)
+        truth, shown = problem.data.test, most_varied(problem.data.test)
         images[name] = {"truth": truth[shown]}
         for method in chapter_2.METHODS:
             x = problem.restore(methods.ready(method, problem), truth)

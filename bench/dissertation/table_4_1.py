@@ -1,12 +1,11 @@
 """Table 4.1: plug-and-play, unrolled and equilibrium methods, on five inverse problems."""
 
-import warnings
 from collections import defaultdict
 
 import chapter_4
 import paper
 import report
-from datasets import GREY
+from datasets import GREY, most_varied
 from experiment import parser
 
 import resolvent as rv
@@ -14,15 +13,13 @@ import resolvent as rv
 
 def main() -> None:
     options = parser(__doc__, chapter_4.PROBLEMS, **chapter_4.SCALE).parse_args()
-    # Plug-and-play stops at 100 iterations, as in the paper, whether or not it has converged.
-    warnings.simplefilter("ignore", rv.ConvergenceWarning)
     methods = chapter_4.Methods(options)
     psnr: paper.Table = defaultdict(dict)
     ssim: paper.Table = defaultdict(dict)
     images = {}
     for name in options.problems:
         problem = chapter_4.experiment(name)
-        truth, shown = problem.data.test, report.most_varied(problem.data.test)
+        truth, shown = problem.data.test, most_varied(problem.data.test)
         images[name] = {"truth": truth[shown]}
         # SSIM compares brightness, so photographs go back to the range from 0 to 1.
         grey = 0 if truth.is_complex() else GREY
