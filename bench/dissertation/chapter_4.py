@@ -16,7 +16,6 @@ import resolvent as rv
 SCALE = {"steps": 120, "batch": 4, "rate": 0.005, "width": 16}
 DEPTH, TEST_CROPS = 4, 68
 UNROLLED, EQUILIBRIUM = 10, 30
-NOISE_LEVELS = (0.01, 0.03, 0.1)
 
 
 def _blur() -> rv.Blur:
@@ -132,7 +131,8 @@ class Methods:
 
         def choose() -> tuple[float, float]:
             start = 0.6 if "Prox" in name else 0.1
-            peaks = {level: problem.tune(partial(build, level), start) for level in NOISE_LEVELS}
+            levels = (0.01, 0.03) if problem.noise_std < 0.01 else (0.03, 0.1)
+            peaks = {level: problem.tune(partial(build, level), start) for level in levels}
             level = max(peaks, key=peaks.__getitem__)
             return level, peaks[level][1]
 
@@ -156,12 +156,14 @@ class Methods:
         if (is_complex, level) not in self._denoisers:
             task = rv.training.Denoising(problem.data.training, level, blind=True)
             name = f"denoisers/{'brains' if is_complex else 'photographs'}-{level}"
+            # With faint noise, a high rate leaves every ReLU off, and so the identity.
+            rate = self.options.rate * (3 if level > 0.01 else 0.4)
             self._denoisers[is_complex, level] = self.runs.fit(
                 name,
                 build,
                 task,
                 task.loss,
                 steps=3 * self.options.steps,
-                learning_rate=3 * self.options.rate,
+                learning_rate=rate,
             )[0]
         return self._denoisers[is_complex, level]

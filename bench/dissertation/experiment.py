@@ -16,7 +16,7 @@ import resolvent as rv
 
 Method = Callable[[Tensor, rv.LinearOperator], Tensor]
 
-_FACTOR, _MOST_MOVES = 3.0, 10
+_FACTOR, _MOST_MOVES = 3.0, 25
 _LEAST_GAIN = 0.01  # decibels
 
 

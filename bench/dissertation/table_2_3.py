@@ -10,7 +10,7 @@ from typing import Any
 import paper
 import report
 import torch
-from datasets import SIDE, fixed_crops, most_varied, photographs
+from datasets import fixed_crops, most_varied, photographs
 from experiment import Experiment, Runs, parser
 from matplotlib.figure import Figure
 from torch import Tensor, nn
@@ -52,7 +52,7 @@ class Trial:
         def build() -> nn.Module:
             return rv.NeumannNetwork(rv.NoiseEstimate(self._denoiser()), BLOCKS)
 
-        return self._fit("NN", build, task, task.loss, validate, validations=8)
+        return self._fit("NN", build, task, task.loss, validate, validations=5)
 
     def red(self) -> nn.Module:
         task = rv.training.Denoising([self._image()], RED_NOISE_STD, blind=True)
@@ -105,9 +105,9 @@ def summary(scores: dict[str, Tensor], papers: dict[str, float]) -> dict[str, st
 
 
 def main() -> None:
-    arguments = parser(__doc__, steps=400, batch=1, rate=0.003, width=16)
-    arguments.add_argument("--images", type=int, default=4, help="repeats, each on its own image")
-    arguments.add_argument("--side", type=int, default=SIDE, help="of every image")
+    arguments = parser(__doc__, steps=200, batch=1, rate=0.003, width=8)
+    arguments.add_argument("--images", type=int, default=3, help="repeats, each on its own image")
+    arguments.add_argument("--side", type=int, default=64, help="of every image")
     options = arguments.parse_args()
     problem = experiment(options.side)
     seeds = range(options.seed, options.seed + options.images)
