@@ -1,6 +1,6 @@
 """Scores and times the default methods beside total variation.
 
-RESOLVENT_DATA=... python bench/shipped.py [denoise deblur upscale inpaint mri ct] [--validation]
+RESOLVENT_DATA=... python bench/shipped.py [denoise deblur upscale inpaint mri ct speed] [--validation]
 
 Photographs are from the test sets. `--validation` takes those held out from training instead, on
 which defaults are chosen. CT has no test set with a truth, and always uses held-out head slices.
@@ -8,7 +8,6 @@ which defaults are chosen. CT has no test set with a truth, and always uses held
 
 import argparse
 import os
-import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from pathlib import Path
@@ -25,6 +24,7 @@ Case = tuple[Tensor, Solve]
 """The truth, and a function of `method` that estimates it."""
 Rows = Iterator[tuple[str, Iterable[Case]]]
 
+METHODS = "learned", "tv"
 DATA = Path(os.environ.get("RESOLVENT_DATA", "."))
 
 
@@ -136,35 +136,49 @@ def ct(_: bool) -> Rows:
             yield f"{name}, {views} views, {level:.1%} noise", cases
 
 
-def score(cases: Iterable[Case], method: str) -> str:
-    start = time.perf_counter()
-    scores = torch.cat([rv.metrics.psnr(solve(method=method), x, 1.0) for x, solve in cases])
-    return f"{scores.mean():8.2f} dB{(time.perf_counter() - start) / len(scores):7.2f} s"
+def score(cases: Iterable[Case], method: str) -> float:
+    return float(
+        torch.cat([rv.metrics.psnr(run(method=method), x, 1.0) for x, run in cases]).mean()
+    )
 
 
-def beside_dncnn(validating: bool) -> None:
+def speed() -> None:
     dncnn = rv.DnCNN.from_checkpoint(DATA / "published_weights/dncnn_25.pth")
-    ours, y = rv.pretrained("denoiser"), noisy(photographs("bsd68", validating)[0], 25 / 255)
-    mine, theirs = median_times([lambda: ours(y, 25 / 255), lambda: dncnn(y)], 3)
-    print(f"one image: {mine:.0f} ms; DnCNN {theirs:.0f} ms, {theirs / mine:.1f} times as long")
+    ours, y = rv.pretrained("denoiser"), noisy(read("bsd68", slice(1))[0], 25 / 255)
+    mine, theirs = median_times([lambda: ours(y, 25 / 255), lambda: dncnn(y)], 2)
+    print(
+        f"one BSD68 image: {mine:.0f} ms; DnCNN {theirs:.0f} ms, {theirs / mine:.1f} times as long"
+    )
+    x, kernel = noisy(read("set12", slice(7, 8))[0], 0.01), rv.shake_kernel(19, 0)
+    kspace = rv.mri.phantom_scan((320, 320), 16).kspace * rv.mri.random_mask(320, 4, seed=0)
+    jobs = {
+        "denoise 512×512": restoring(rv.photo.denoise, x),
+        "deblur 512×512": restoring(rv.photo.deblur, rv.Blur(kernel, (512, 512))(x), kernel),
+        "upscale to 512×512": restoring(rv.photo.upscale, F.avg_pool2d(x, 2), 2),
+        "inpaint 512×512": restoring(rv.photo.inpaint, x, torch.rand(512, 512) < 0.7),
+        "MRI, 320×320, 16 coils": partial(rv.mri.reconstruct_scan, kspace),
+    }
+    for name, run in jobs.items():
+        times = median_times([partial(run, method=method) for method in METHODS], 0.5)
+        print(f"{name:<42}", *(f"{ms:7.0f} ms" for ms in times), flush=True)
 
 
 @torch.no_grad()
 def main() -> None:
     tasks = {task.__name__: task for task in (denoise, deblur, upscale, inpaint, mri, ct)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=[*tasks, "dncnn"])
+    parser.add_argument("tasks", nargs="*", default=[*tasks, "speed"])
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
-    print(f"{'mean PSNR, and time an image':<42}{'learned':>20}{'tv':>20}")
+    print(f"{'':<42}", *(f"{method:>10}" for method in METHODS))
     for name in options.tasks:
         torch.manual_seed(0)
-        if name == "dncnn":
-            beside_dncnn(options.validation)
+        if name == "speed":
+            speed()
             continue
         for title, cases in tasks[name](options.validation):
-            figures = score(cases, "learned") + score(cases, "tv")
-            print(f"{name:<9}{title:<33}{figures}", flush=True)
+            figures = (f"{score(cases, method):7.2f} dB" for method in METHODS)
+            print(f"{name:<9}{title:<33}", *figures, flush=True)
 
 
 if __name__ == "__main__":

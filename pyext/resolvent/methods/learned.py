@@ -23,7 +23,7 @@ from resolvent.solvers.implicit import full_precision
 # Calls, first level and last level, chosen on held-out training images. The more that is
 # unmeasured, the higher the level must start, and the more calls it takes to fill that in.
 _SCHEDULES: dict[type | str, tuple[int, float, float]] = {
-    Blur: (6, 0.25, 1.6),
+    Blur: (6, 0.5, 1.9),
     Downsample: (4, 0.05, 1.6),
     Inpaint: (12, 0.2, 1.6),
     RampWeighted: (8, 0.1, 1.6),

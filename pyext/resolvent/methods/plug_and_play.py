@@ -1,7 +1,5 @@
 """Methods around a denoiser that was trained without the operator."""
 
-from functools import partial
-
 import torch
 from torch import Tensor
 
@@ -17,7 +15,7 @@ from resolvent.methods.curvature import curvature
 from resolvent.methods.denoisers import Frozen
 from resolvent.methods.equilibrium import Equilibrium
 from resolvent.methods.measurement import Measurement
-from resolvent.methods.problem import Problem, check_measurements
+from resolvent.methods.problem import check_measurements
 from resolvent.methods.steps import ADMMStep, ProximalStep, SplittingStep, Step
 from resolvent.methods.unrolled import Unrolled
 from resolvent.methods.weight import Initial
@@ -157,24 +155,22 @@ class PlugAndPlay(Configured):
         # more evenly A passes it, the more of it the solves must hold back.
         heaviness = last / whole * data.gain / gain / self.heavy_level
         strength = self.strength * heaviness.clamp(min=1) ** _HEAVY_POWER
-        problem, u = Problem(data.y / over_items(peak, data.y), data.A), torch.zeros_like(x)
+        y, u = data.y / over_items(peak, data.y), torch.zeros_like(x)
         for left in reversed(range(self.n)):
-            # A solve prepares for the next level. The multiplier is lam u, and carries over.
             level, following = last / fall**left, last / fall ** max(left - 1, 0)
+            z = apply_net(self.denoiser, x - u, level)
+            # The solve prepares for the next level. The multiplier is lam u, and carries over.
             lam = strength * (noise / following) ** 2
-            step = _CorrectingStep(partial(self.denoiser, noise_std=level), lam, _SOLVE_TOL)
-            x, u = step((x, u * over_items((following / level) ** 2, u)), problem)
+            target = z + u * over_items((following / level) ** 2, u)
+            u = _excess(target, data.A, y, lam)
+            x = target - u
         return x
 
 
-class _CorrectingStep(ADMMStep):
-    """Solves for the change, so that `tol` is a share of the misfit and not of the whole image."""
-
-    def _consistent(self, z: Tensor, problem: Problem) -> Tensor:
-        with full_precision(z):
-            misfit = problem.y - problem.A(z)
-        lam = self.weight(problem)
-        return z + data_consistency(problem.A, misfit, torch.zeros_like(z), lam, self.tol)
+def _excess(z: Tensor, A: LinearOperator, y: Tensor, lam: Tensor) -> Tensor:
+    """z less its data consistency. Solving for that makes `tol` a share of the misfit."""
+    with full_precision(z):
+        return data_consistency(A, A(z) - y, torch.zeros_like(z), lam, _SOLVE_TOL)
 
 
 def _peak(x: Tensor) -> Tensor:
