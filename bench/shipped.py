@@ -1,7 +1,8 @@
 """Scores and times the default methods beside total variation.
 
-RESOLVENT_DATA=... python bench/shipped.py [denoise deblur upscale inpaint mri ct speed] [--validation]
+RESOLVENT_DATA=... python bench/shipped.py [TASK ...] [--validation]
 
+The tasks are denoise, deblur, upscale, inpaint, mri, ct and speed.
 Photographs are from the test sets. `--validation` takes those held out from training instead, on
 which defaults are chosen. CT has no test set with a truth, and always uses held-out head slices.
 """
