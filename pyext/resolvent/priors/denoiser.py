@@ -1,37 +1,27 @@
 """One grey denoiser for images of every kind."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from resolvent._checks import per_item, working_dtype
 from resolvent._patch_grid import check_images
 from resolvent._total_variation import from_planes, to_planes
 from resolvent.noise import estimate_noise
+from resolvent.priors.layers import Wrapper
 
 _TIE_BREAK = 1e-9
 # In one call. The features of more would come as fresh pages from the system each time.
 _CPU_PIXELS = 2**18
 
 
-class Denoiser(nn.Module):
+class Denoiser(Wrapper):
     """Runs net(grey images, noise_std) on images of any number of channels, real or complex.
 
     Each image's planes are first rotated to their principal axes. That leaves white noise as it is,
     and gathers what the planes share, such as a photograph's brightness, into one of them.
     """
-
-    def __init__(self, net: Callable[..., Tensor]) -> None:
-        super().__init__()
-        if not callable(net):
-            raise TypeError(f"net: expected a module or a function, got {type(net).__name__}")
-        self.net = net
-
-    def config(self) -> dict[str, Any]:
-        return {"net": self.net}
 
     def forward(self, x: Tensor, noise_std: float | Tensor | None = None) -> Tensor:
         """`noise_std` is sqrt(E|noise|²), a number or (B,). By default it is estimated, and the

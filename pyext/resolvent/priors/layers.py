@@ -1,6 +1,6 @@
 """What the networks share: their layers, their argument rules and their memory layout."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -87,6 +87,19 @@ def _initialize(layer: nn.Conv2d | nn.ConvTranspose2d, std: float) -> None:
     nn.init.uniform_(layer.weight, -std * 3**0.5, std * 3**0.5)
     if layer.bias is not None:
         nn.init.zeros_(layer.bias)
+
+
+class Wrapper(nn.Module):
+    """Takes a network, or a function, to another kind of image."""
+
+    def __init__(self, net: Callable[..., Tensor]) -> None:
+        super().__init__()
+        if not callable(net):
+            raise TypeError(f"net: expected a module or a function, got {type(net).__name__}")
+        self.net = net
+
+    def config(self) -> dict[str, Any]:
+        return {"net": self.net}
 
 
 class Network(nn.Module):

@@ -1,7 +1,6 @@
 """Networks that work at one scale, and the wrapper for complex images."""
 
 import math
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,7 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from resolvent._checks import check_count, check_data, working_dtype
-from resolvent.priors.layers import MAX_LAYERS, MAX_WIDTH, Conv, Network, blocks_of, last_layer
+from resolvent.priors.layers import (
+    MAX_LAYERS,
+    MAX_WIDTH,
+    Conv,
+    Network,
+    Wrapper,
+    blocks_of,
+    last_layer,
+)
 from resolvent.priors.spectral import SpectralConv
 
 
@@ -87,20 +94,11 @@ class ResNet(Network):
         return self.tail(self.blocks(self.head(x)))
 
 
-class Complex(nn.Module):
+class Complex(Wrapper):
     """Runs a real network of 2C channels on complex images of C: real, imaginary, real, ...
 
     Further arguments go to `net` unchanged. A real image gets the real part of the result.
     """
-
-    def __init__(self, net: Callable[..., Tensor]) -> None:
-        super().__init__()
-        if not callable(net):
-            raise TypeError(f"net: expected a module or a function, got {type(net).__name__}")
-        self.net = net
-
-    def config(self) -> dict[str, Any]:
-        return {"net": self.net}
 
     def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         check_data("x", x)
