@@ -7,7 +7,7 @@ from PIL import Image
 
 def test_the_demo_saves_a_figure_and_beats_zero_filling(run):
     pytest.importorskip("matplotlib")
-    output = run("demo", "--size", 128)
+    output = run("demo", "--size", 96)
     zero_filled, reconstruction = map(float, re.findall(r"([\d.]+) dB", output))
     assert reconstruction > zero_filled + 3
     assert re.search(r"ms native, .* ms in pure PyTorch, [\d.]+x", output)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -38,15 +40,20 @@ every_loop = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture(params=["tv", "learned"])
+def reconstruct(request):
+    return partial(rv.reconstruct, method=request.param)
+
+
 def measure(A, image=IMAGE):
     y = A(image)
     return y + NOISE * Draw(3).like(y)
 
 
 @every_operator
-def test_defaults_recover_a_piecewise_constant_image(A):
-    assert relative_error(rv.reconstruct(measure(A), A), IMAGE) < 0.05
-    assert relative_error(rv.reconstruct(measure(A), A, NOISE), IMAGE) < 0.05
+def test_defaults_recover_a_piecewise_constant_image(reconstruct, A):
+    assert relative_error(reconstruct(measure(A), A), IMAGE) < 0.05
+    assert relative_error(reconstruct(measure(A), A, NOISE), IMAGE) < 0.05
 
 
 @every_operator
@@ -66,21 +73,19 @@ def test_shortcuts_reach_the_same_minimum(name):
 
 @every_loop
 @pytest.mark.parametrize("factor", [1e-20, 1e20])
-def test_the_units_of_the_data_do_not_matter(A, factor):
+def test_the_units_of_the_data_do_not_matter(reconstruct, A, factor):
     y = measure(A)
-    assert_near(rv.reconstruct(y * factor, A) / factor, rv.reconstruct(y, A), 1e-3)
+    assert_near(reconstruct(y * factor, A) / factor, reconstruct(y, A), 1e-3)
 
 
 @pytest.mark.parametrize("gain", [2**-30, 2**30])
-def test_the_units_of_the_operator_do_not_matter(gain):
+def test_the_units_of_the_operator_do_not_matter(reconstruct, gain):
     A = plain(OPERATORS["valid blur"])
-    assert_near(
-        rv.reconstruct(measure(A), plain(A, gain)) * gain, rv.reconstruct(measure(A), A), 2e-3
-    )
+    assert_near(reconstruct(measure(A), plain(A, gain)) * gain, reconstruct(measure(A), A), 2e-3)
 
 
 @every_loop
-def test_items_are_independent_and_only_nan_is_flagged(A):
+def test_items_are_independent_and_only_nan_is_flagged(reconstruct, A):
     y = measure(A)
     with pytest.warns(rv.ConvergenceWarning, match="1 of 5"):
         batch = rv.tv_reconstruct(torch.cat([y, 0 * y, 1e15 * y, A(IMAGE**0), torch.nan * y]), A)
@@ -88,7 +93,7 @@ def test_items_are_independent_and_only_nan_is_flagged(A):
     assert_near(batch.value[:1], rv.tv_reconstruct(y, A).value, 1e-3)
     assert not batch.value[1].any()
     assert_near(batch.value[3:4], IMAGE**0, 1e-3)
-    assert rv.reconstruct(y[:0], A).shape == (0, 1, SIDE, SIDE)
+    assert reconstruct(y[:0], A).shape == (0, 1, SIDE, SIDE)
 
 
 @every_loop
@@ -100,17 +105,17 @@ def test_weights_may_be_per_item_and_double_stays_double(A):
 
 
 @pytest.mark.parametrize("name", ["inpainting", "one coil"])
-def test_unmeasured_entries_are_ignored(name):
+def test_unmeasured_entries_are_ignored(reconstruct, name):
     A = OPERATORS[name]
     y = measure(A)
     hidden = y.masked_fill(A(Draw().like(IMAGE)) == 0, torch.nan)
-    assert torch.equal(rv.reconstruct(hidden, A), rv.reconstruct(y, A))
+    assert torch.equal(reconstruct(hidden, A), reconstruct(y, A))
 
 
 @pytest.mark.parametrize("name", ["valid blur", "inpainting", "radon"])
-def test_exact_data_converge(name):
+def test_exact_data_converge(reconstruct, name):
     A = OPERATORS[name]
-    assert relative_error(rv.reconstruct(A(IMAGE), A, 0), IMAGE) < 0.05
+    assert relative_error(reconstruct(A(IMAGE), A, 0), IMAGE) < 0.05
 
 
 @pytest.mark.parametrize("name", ["identity", "valid blur", "radon"])
@@ -154,10 +159,10 @@ def test_any_valid_blur_reaches_the_same_fit(kernel):
 @pytest.mark.parametrize(
     "A", [rv.Downsample(2, (96, 128)), rv.Inpaint(Draw().uniform(96, 128) < 0.3)]
 )
-def test_texture_does_not_pass_for_noise(A):
+def test_texture_does_not_pass_for_noise(reconstruct, A):
     y = A(PHOTOGRAPH)
     levels = None, 0, rv.estimate_noise(y, y != 0)
-    guessed, told, naive = (relative_error(rv.reconstruct(y, A, n), PHOTOGRAPH) for n in levels)
+    guessed, told, naive = (relative_error(reconstruct(y, A, n), PHOTOGRAPH) for n in levels)
     assert guessed - told < 0.5 * (naive - told)
 
 
@@ -190,14 +195,14 @@ def test_too_few_iterations_are_reported_unless_tol_is_zero(A):
     assert rv.tv_reconstruct(measure(A), A, tol=0, max_iter=7).iterations == 7
 
 
-def test_derivatives_are_refused():
+def test_derivatives_are_refused(reconstruct):
     gain = torch.tensor(2.0, requires_grad=True)
     A = rv.Identity()
     for y, B in [(IMAGE.clone().requires_grad_(), A), (IMAGE, plain(A, gain))]:
         with pytest.raises(NotImplementedError, match="no derivatives"):
-            rv.reconstruct(y, B).sum().backward()
+            reconstruct(y, B).sum().backward()
     with pytest.raises(NotImplementedError, match="no derivatives"):
-        torch.func.jvp(lambda y: rv.reconstruct(y, A), (IMAGE,), (IMAGE,))
+        torch.func.jvp(lambda y: reconstruct(y, A), (IMAGE,), (IMAGE,))
 
 
 @pytest.mark.parametrize(
@@ -221,7 +226,7 @@ def test_bsd68_at_sigma_25(data_dir):
     scores = []
     for seed, path in enumerate(sorted((data_dir / "bsd68").glob("*.png"))):
         clean = torch.from_numpy(np.asarray(Image.open(path)) / 255).float()[None, None]
-        restored = rv.reconstruct(clean + 25 / 255 * Draw(seed).like(clean), rv.Identity())
+        restored = rv.tv_reconstruct(clean + 25 / 255 * Draw(seed).like(clean), rv.Identity()).value
         scores.append(-10 * (restored.clamp(0, 1) - clean).square().mean().log10())
     print(f"BSD68: {np.mean(scores):.2f} dB")
     assert len(scores) == 68

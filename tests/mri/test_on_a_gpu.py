@@ -38,3 +38,9 @@ def test_calibration_and_reconstruction_agree_with_the_cpu(gpu, kind):
     assert maps.device.type == image.device.type == gpu.device
     assert_near(maps, espirit(kspace, crop=0), 1e-4)
     assert_near(image, reconstruct_scan(kspace, **options), 1e-4)
+
+
+def test_the_shipped_denoiser_agrees_with_the_cpu(gpu):
+    # In double precision, as a GPU rounds the convolutions of single to TF32.
+    kspace = phantom_scan((48, 40), coils=4).kspace.to(torch.complex128) * equispaced_mask(40, 2)
+    assert_near(reconstruct_scan(gpu(kspace)), reconstruct_scan(kspace), 1e-3)

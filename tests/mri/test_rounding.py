@@ -34,7 +34,8 @@ def test_the_mask_is_recovered_exactly(coils, noise_std, mask, trip):
 def test_a_round_trip_changes_neither_image_nor_maps(trip):
     measured = KSPACE * MASKS["columns"]
     rounded = ROUND_TRIPS[trip](measured)
-    assert relative_error(reconstruct_scan(rounded), reconstruct_scan(measured)) < 5e-3
+    images = [reconstruct_scan(kspace, method="tv") for kspace in (rounded, measured)]
+    assert relative_error(*images) < 5e-3
     assert relative_error(espirit(rounded, crop=0), espirit(measured, crop=0)) < 2e-3
 
 
@@ -54,4 +55,4 @@ def test_samples_that_are_truly_faint_stay(kspace):
 
 def test_an_object_whose_samples_fade_into_the_rounding_is_unfolded():
     measured = fft(BLOB) * equispaced_mask(64, 2)
-    assert psnr(reconstruct_scan(fft(ifft(measured))), rss(BLOB)) > 45
+    assert psnr(reconstruct_scan(fft(ifft(measured)), method="tv"), rss(BLOB)) > 45

@@ -190,8 +190,8 @@ def test_dead_coils_change_nothing():
 
 @pytest.mark.parametrize("dtype", [torch.bool, torch.float32, torch.int64])
 def test_a_mask_selects_and_hides_nan(dtype):
-    image = reconstruct_scan(KSPACE.masked_fill(~MASK, math.nan), MASK.to(dtype))
-    assert torch.equal(image, reconstruct_scan(MEASURED))
+    image = reconstruct_scan(KSPACE.masked_fill(~MASK, math.nan), MASK.to(dtype), method="tv")
+    assert torch.equal(image, reconstruct_scan(MEASURED, method="tv"))
 
 
 def test_float64_stays_float64_and_autocast_changes_nothing():

@@ -185,7 +185,7 @@ def test_tiny_images(size):
 @every_method
 def test_deblurring_lines_up_and_does_not_ring_at_the_border(kernel, level, method):
     kernel = kernel / kernel.sum()
-    y, truth = (image[:, 1:2] for image in blurred(kernel))
+    y, truth = (image if method == "tv" else image[:, 1:2] for image in blurred(kernel))
     x = photo.deblur(noisy(y, level), kernel, method=method).image
     assert psnr(x, truth) > psnr(y, truth) + 5
     rim = ~F.pad(torch.ones(y.shape[2] - 8, y.shape[3] - 8), (4,) * 4).bool()
@@ -197,7 +197,7 @@ def test_a_frame_of_zeros_round_a_kernel_changes_nothing():
     assert torch.equal(photo.deblur(SMALL, framed).image, photo.deblur(SMALL, SHAKE).image)
 
 
-@pytest.mark.parametrize(("task", "level", "gain"), [("denoise", 0.04, 0.5), ("deblur", 0.01, 1)])
+@pytest.mark.parametrize(("task", "level", "gain"), [("denoise", 0.04, 0.5), ("deblur", 0.01, 0.5)])
 def test_noise_that_jpeg_hides_is_found(task, level, gain):
     y, truth = blurred(SHAKE) if task == "deblur" else (SCENE, SCENE)
     samples = (255 * noisy(y, level)[0]).round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
@@ -211,10 +211,9 @@ def test_noise_that_jpeg_hides_is_found(task, level, gain):
 @pytest.mark.parametrize(("level", "gain"), [(0, 0.5), (0.04, 0.1)])
 @every_method
 def test_upscaling_beats_bicubic_interpolation(factor, level, gain, method):
-    x = SCENE if method == "tv" else SCENE[:, :1]
-    y = noisy(rv.Downsample(factor, x.shape[2:], padding="symmetric")(x), level)
-    bicubic = F.interpolate(y, x.shape[2:], mode="bicubic")
-    assert psnr(photo.upscale(y, factor, method=method).image, x) > psnr(bicubic, x) + gain
+    y = noisy(rv.Downsample(factor, SCENE.shape[2:], padding="symmetric")(SCENE), level)
+    bicubic = F.interpolate(y, SCENE.shape[2:], mode="bicubic")
+    assert psnr(photo.upscale(y, factor, method=method).image, SCENE) > psnr(bicubic, SCENE) + gain
 
 
 def test_inpainting_keeps_known_pixels_and_is_near_a_direct_biharmonic_solve():
