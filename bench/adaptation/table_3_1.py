@@ -20,6 +20,7 @@ METHODS = {
     "R&R": "reuse-and-regularize",
     "R&R+": "reuse-and-regularize-plus",
 }
+OPERATORS = ("known", "unknown")
 BEFORE, STALE, TOLD, RETRAINED = "no drift", "given A0", "given A1", "trained for A1"
 # No drift, no adaptation and retraining; then the three methods, with A1 known and unknown.
 PAPER = {
@@ -77,10 +78,11 @@ def main() -> None:
     parser.add_argument("--split", choices=("test", "validation"), default="test")
     parser.add_argument("--problems", nargs="+", choices=DRIFTS, default=list(DRIFTS))
     parser.add_argument("--networks", nargs="+", choices=NETWORKS, default=NETWORKS)
+    parser.add_argument("--operators", nargs="+", choices=OPERATORS, default=OPERATORS)
     options = parser.parse_args()
     warnings.simplefilter("ignore", rv.AdaptationWarning)  # each report says so too
     for network in options.networks:
-        for known in (True, False):
+        for known in (name == "known" for name in options.operators):
             rows = [run(problem, network, known, options.split) for problem in options.problems]
             means = (f"{m} {statistics.mean(row[m] for row in rows):.0%}" for m in METHODS)
             print(f"\nmean regained: {', '.join(means)}", flush=True)

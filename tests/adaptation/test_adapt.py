@@ -1,8 +1,10 @@
 import copy
 import warnings
+from functools import partial
 
 import pytest
 import torch
+from torch import nn
 
 import resolvent as rv
 from drifts import SIZE, Stale, measured, psnr, scenes, streak, wiener
@@ -118,3 +120,21 @@ def test_an_adapted_model_is_saved_with_its_operator_and_suits_other_sizes(tmp_p
 def test_refusals(y, settings, message):
     with pytest.raises(ValueError, match=message):
         rv.adapt(wiener, A0, y, **settings)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda net: net.forward, lambda net: lambda y: net(y), lambda net: partial(net)]
+)
+def test_a_network_inside_a_function_is_not_changed(wrap):
+    net, y = nn.Sequential(nn.BatchNorm2d(1)), scenes(2)
+    rv.ReuseAndRegularize(wrap(net), A0, n=1)(y, A1)
+    assert net[0].training
+    assert net[0].num_batches_tracked == 0
+
+
+def test_autocast_changes_nothing():
+    model, y = Stale(A0), measured(A1, scenes(1))
+    run = partial(rv.adapt, model, A0, y, A1, method="auto", steps=2)
+    with torch.autocast("cpu"):
+        adapted = run()
+    assert torch.equal(adapted(y), run()(y))

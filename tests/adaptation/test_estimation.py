@@ -33,6 +33,13 @@ def test_a_blur():
     assert estimated(wiener, A0, measured(A0, x)) is None
 
 
+@pytest.mark.parametrize("kernel", [rv.gaussian_kernel(0.8, 5), rv.motion_kernel(4, 1.9, 5)])
+def test_a_blur_unlike_the_guess_and_with_a_gain(kernel):
+    guess, A1 = (rv.Blur(2 * k, (32, 32)) for k in (streak(0).kernel, kernel))
+    A = estimated(wiener, guess, measured(A1, scenes(4, (32, 32))))
+    assert (A.kernel - A1.kernel).norm() < 0.15 * A1.kernel.norm()
+
+
 def test_a_downsampling():
     x = scenes(6, (64, 64))
     A0, A1 = (rv.Downsample(2, (64, 64), kernel) for kernel in ("bilinear", "bicubic"))

@@ -53,10 +53,10 @@ class Judge:
                 self._rehearsals.append((example.simulated(view, self._generator), view))
 
     def held_out(self, solver: Solver) -> float:
-        return _mean_log([example.A1(solver(example)) - y for example, y in self._splits])
+        return mean_log([example.A1(solver(example)) - y for example, y in self._splits])
 
     def rehearsal(self, solver: Solver) -> float:
-        return _mean_log([solver(example) - x for example, x in self._rehearsals])
+        return mean_log([solver(example) - x for example, x in self._rehearsals])
 
     @torch.no_grad()
     def __call__(self, solver: Solver) -> Score:
@@ -79,6 +79,6 @@ def turned(x: Tensor, mirrored: tuple[int, ...]) -> Tensor:
     return result
 
 
-def _mean_log(errors: list[Tensor]) -> float:
+def mean_log(errors: list[Tensor]) -> float:
     norms = torch.cat([item_norms(error) for error in errors])
     return float((2 * norms.log()).mean().nan_to_num(math.inf, math.inf))

@@ -6,7 +6,7 @@ seen through the kernel.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,9 +15,11 @@ from torch import Tensor
 from resolvent._total_variation import to_planes
 from resolvent.adaptation.descent import Variable, descend, onto_simplex
 from resolvent.adaptation.examples import Example
-from resolvent.operators import Blur, Downsample
+from resolvent.operators import Blur, Downsample, gaussian_kernel, motion_kernel
 from resolvent.operators.downsample import resampling_kernel
 from resolvent.operators.spectral import power
+
+RESAMPLERS = ("bicubic", "bilinear", "lanczos", "box")
 
 _TILE, _MAX_TILES = 32, 256
 # A photograph's power falls as this power of the frequency, and is higher along the axes.
@@ -29,30 +31,57 @@ _RESAMPLER_PENALTIES = (1e-4, 1e-2, 0.1, 0.1)
 _STEPS = 60
 # Standard errors by which held-out tiles must favour the new kernel.
 _CAUTION = 1.0
+# A search over a family starts from the best of this many directions, at each of these shares of
+# the kernel's side.
+_DIRECTIONS, _EXTENTS = 12, (0.3, 0.45, 0.6, 0.8, 1.0)
 
 
 def fit_kernel(examples: Sequence[Example]) -> Tensor | None:
     """None if tiles that are held out from the fit do not favour a change."""
     A = examples[0].A1
     assert isinstance(A, Blur | Downsample)
-    start, stride = _first_kernel(A), int(getattr(A, "factor", 1))
+    (start, gain), stride = _first_kernel(A), int(getattr(A, "factor", 1))
     powers = _tile_powers(examples, max(start.shape) / stride)
     if len(powers) < 2:
         return None
-    halves = powers.tensor_split(2)
-    gains = []
-    for fitted, held_out in (halves, halves[::-1]):
-        kernel = _fit(fitted, start, A, stride)
-        before, after = (_Spectra(held_out, stride).best_cost(k) for k in (start, kernel))
-        gains.append(before - after)
-    gain = torch.cat(gains)
-    if not gain.mean() > _CAUTION * gain.std() / math.sqrt(len(gain)):
+    first, second = powers.tensor_split(2)
+    held_out = [
+        torch.stack([_Spectra(own, stride).best_cost(k) for k in _candidates(A, start, other)])
+        for own, other in ((first, second), (second, first))
+    ]
+    costs = torch.cat(held_out, 1)
+    # A free fit also learns the images' own spectrum, so it has to earn its freedom.
+    best = int(costs[:-1].mean(1).argmin())
+    best = -1 if _is_clearly_lower(costs[-1], costs[best]) else best
+    if not _is_clearly_lower(costs[best], costs[0]):
         return None
-    return _fit(powers, start, A, stride).to(examples[0].y.real)
+    return (gain * _candidates(A, start, powers)[best]).to(examples[0].y.real)
 
 
-def _first_kernel(A: Blur | Downsample) -> Tensor:
-    """On the CPU. A resampler gets room for negative lobes, unless that would change its output."""
+def _candidates(A: Blur | Downsample, start: Tensor, powers: Tensor) -> list[Tensor]:
+    """`start`, the common kernels that suit the periodograms best, and last a free fit."""
+    if isinstance(A, Downsample):
+        stride = int(A.factor)
+        # Without padding, a kernel of another size would give another number of samples.
+        names = () if A.padding == "valid" else RESAMPLERS
+        named = [resampling_kernel(name, stride).float() for name in names]
+        return [start, *named, _fit_resampler(start, stride, powers)]
+    kernels = [start, _fit_streak(start, powers), _fit_gaussian(start, powers)]
+    # Descent on the taps finds only what is near.
+    nearest = min(kernels, key=lambda kernel: float(_Spectra(powers, 1).cost(kernel).mean()))
+    return [*kernels, _fit_taps(nearest, powers)]
+
+
+def _is_clearly_lower(costs: Tensor, others: Tensor) -> bool:
+    gain = others - costs
+    return bool(gain.mean() > _CAUTION * gain.std() / math.sqrt(len(gain)))
+
+
+def _first_kernel(A: Blur | Downsample) -> tuple[Tensor, float]:
+    """On the CPU with a sum of 1, and the sum that it had, which no spectrum can reveal.
+
+    A resampler gets room for negative lobes, unless that would change its output.
+    """
     factor = getattr(A, "factor", 1)
     if factor % 1:
         raise ValueError(f"A: expected a whole factor in order to estimate a kernel, got {factor}")
@@ -64,9 +93,10 @@ def _first_kernel(A: Blur | Downsample) -> Tensor:
             "A: expected one real kernel with a positive sum in order to estimate another, "
             f"got {kernel.dtype} of shape {tuple(kernel.shape)}"
         )
-    kernel = (kernel / kernel.sum()).reshape(kernel.shape[-2:]).float().cpu()
+    gain = float(kernel.sum())
+    kernel = (kernel / gain).reshape(kernel.shape[-2:]).float().cpu()
     grows = isinstance(A, Downsample) and A.padding != "valid"
-    return F.pad(kernel, [int(factor)] * 4) if grows else kernel
+    return F.pad(kernel, [int(factor)] * 4) if grows else kernel, gain
 
 
 def _tile_powers(examples: Sequence[Example], kernel_side: float) -> Tensor:
@@ -130,27 +160,73 @@ class _Spectra:
         return self.cost(kernel)
 
 
-def _fit(powers: Tensor, start: Tensor, A: Blur | Downsample, stride: int) -> Tensor:
-    spectra = _Spectra(powers, stride)
-    if isinstance(A, Downsample):
-        terms = start.new_zeros(len(_RESAMPLER_PENALTIES))
-        penalties = start.new_tensor(_RESAMPLER_PENALTIES)
+def _fit_streak(start: Tensor, powers: Tensor) -> Tensor:
+    side = _odd_side(start)
+    guesses = [(math.log(share * side), angle) for share in _EXTENTS for angle in _angles()]
+    return _fit_family(start, powers, lambda t: motion_kernel(t[0].exp(), t[1], side), guesses)
 
-        def resampler_cost(step: int) -> Tensor:
-            cost = spectra.cost(_resampler(start, stride, terms)).mean()
-            return cost + (penalties * terms.square()).sum()
 
-        descend(resampler_cost, [Variable(terms, 0.1), spectra.own], _STEPS)
-        return _resampler(start, stride, terms)
+def _fit_gaussian(start: Tensor, powers: Tensor) -> Tensor:
+    side = _odd_side(start)
+    widths = [math.log(share * side / 4) for share in _EXTENTS]
+    guesses = [(width, width - 0.3, angle) for width in widths for angle in _angles()[::3]]
 
-    kernel = onto_simplex(start)
+    def kernel(terms: Tensor) -> Tensor:
+        return gaussian_kernel(terms[0].exp(), side, std_across=terms[1].exp(), angle=terms[2])
 
-    def blur_cost(step: int) -> Tensor:
+    return _fit_family(start, powers, kernel, guesses)
+
+
+def _odd_side(start: Tensor) -> int:
+    return max(start.shape) | 1
+
+
+def _angles() -> list[float]:
+    # None lies on an axis, where a streak's taps have a kink.
+    return [math.pi * (number + 0.5) / _DIRECTIONS for number in range(_DIRECTIONS)]
+
+
+def _fit_family(
+    start: Tensor,
+    powers: Tensor,
+    family: Callable[[Tensor], Tensor],
+    guesses: Sequence[tuple[float, ...]],
+) -> Tensor:
+    def kernel(terms: Tensor) -> Tensor:
+        whole = family(terms)
+        top, left = (len(whole) // 2 - length // 2 for length in start.shape)
+        part = whole[top : top + start.shape[0], left : left + start.shape[1]]
+        return part / part.sum()
+
+    spectra = _Spectra(powers, 1)
+    terms = min(start.new_tensor(guesses), key=lambda t: float(spectra.cost(kernel(t)).mean()))
+    terms = terms.clone()
+    variables = [Variable(terms, 0.03), spectra.own]
+    descend(lambda step: spectra.cost(kernel(terms)).mean(), variables, _STEPS)
+    return kernel(terms)
+
+
+def _fit_taps(start: Tensor, powers: Tensor) -> Tensor:
+    spectra, kernel = _Spectra(powers, 1), onto_simplex(start)
+
+    def cost(step: int) -> Tensor:
         change = (kernel - start).square().sum() / start.square().sum()
         return spectra.cost(kernel).mean() + _BLUR_PENALTY * change
 
-    descend(blur_cost, [Variable(kernel, 0.04 * float(start.max()), True), spectra.own], _STEPS)
+    descend(cost, [Variable(kernel, 0.04 * float(start.max()), True), spectra.own], _STEPS)
     return kernel
+
+
+def _fit_resampler(start: Tensor, stride: int, powers: Tensor) -> Tensor:
+    spectra, terms = _Spectra(powers, stride), start.new_zeros(len(_RESAMPLER_PENALTIES))
+    penalties = start.new_tensor(_RESAMPLER_PENALTIES)
+
+    def cost(step: int) -> Tensor:
+        misfit = spectra.cost(_resampler(start, stride, terms)).mean()
+        return misfit + (penalties * terms.square()).sum()
+
+    descend(cost, [Variable(terms, 0.1), spectra.own], _STEPS)
+    return _resampler(start, stride, terms)
 
 
 def _resampler(start: Tensor, stride: int, terms: Tensor) -> Tensor:

@@ -10,9 +10,12 @@ import math
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from resolvent.adaptation.descent import Variable, descend
 from resolvent.adaptation.examples import Example, spread
+from resolvent.adaptation.judge import Solver, mean_log, solver_of, turned
 from resolvent.adaptation.reuse import ReuseAndRegularize
 from resolvent.adaptation.variants import coil_maps, rebuilt
 from resolvent.operators import MRI, DisplacedLines, FourierLines, LinearOperator
@@ -22,15 +25,18 @@ from resolvent.operators.spectral import power
 # In columns.
 _REACH, _FINENESS = 2.25, 0.125
 _RINGS, _FOLDS, _LAST_SWEEPS = 6, 3, 2
-_NEIGHBOURS = 10
-_MAX_ITEMS, _MAX_ROWS = 8, 384
-# Of the brightest pixel's power: no pixel is ruled out.
-_BACKGROUND = 1e-3
-# The error in a line, over its share of the object's power, is about this over its frequency².
-_DETAIL = 40.0
+_NEIGHBOURS, _MOST_TOGETHER = 10, 24
+_MAX_ITEMS, _MAX_REHEARSED, _MAX_ROWS = 8, 4, 384
+# A reconstruction's edges are softer than the object's, so their power is raised to this. Every
+# pixel also gets this share of the mean, so that none is ruled out.
+_SHARPENING, _BACKGROUND = 1.5, 0.01
+# In columns from the centre. Further out, the edges' spectrum is the image's times the frequency.
+_CORNER = 2.0
+_POLISHES, _POLISH_STEPS, _POLISH_RATE = 4, 15, 0.1
 # The cost of a shift of one column, which settles lines that have no near neighbour.
 _PULL = 0.01
-_LEAST_SHIFT = 0.3
+# In the logarithm of a held-out line's squared misfit.
+_LEAST_GAIN = 0.1
 
 
 def fit_lines(reuse: ReuseAndRegularize, examples: Sequence[Example]) -> Tensor | None:
@@ -38,21 +44,41 @@ def fit_lines(reuse: ReuseAndRegularize, examples: Sequence[Example]) -> Tensor 
 
     The unbroken run of lines at the centre is taken to be in place.
     """
-    search = _Search(reuse, spread(examples, _MAX_ITEMS))
-    outer = (~search.placed).nonzero()[:, 0]
-    outer = outer[(search.reported[outer] - search.centre + 0.5).abs().argsort(stable=True)]
-    if not len(outer):
+    chosen = spread(examples, _MAX_ITEMS)
+    search = _Search(_guide(reuse, chosen), chosen)
+    if not len(search.outer):
         return None
-    for ring in outer.tensor_split(min(_RINGS, len(outer))):
-        search.place(ring)
-        search.sweep(outer[search.placed[outer]])
-    for _ in range(_LAST_SWEEPS):
-        search.sweep(outer)
-    found = search.positions
-    if (found - search.reported)[outer].abs().median() < _LEAST_SHIFT:
-        return None
-    before, after = (search.held_out(positions, outer) for positions in (search.reported, found))
-    return found if after < before else None
+    found = search.run()
+    gain = search.held_out(search.reported) - search.held_out(found)
+    return found if gain > _LEAST_GAIN * len(search.outer) else None
+
+
+def _guide(reuse: ReuseAndRegularize, examples: Sequence[Example]) -> Solver:
+    """The model reused, or simply given the lines: whichever rehearses better on displaced ones."""
+
+    def told(example: Example) -> Tensor:
+        return reuse.solve(example.y, example.A1)
+
+    reused, rehearsals = solver_of(reuse), []
+    if not reuse.takes_operator:
+        return reused
+    for example in spread(examples, _MAX_REHEARSED):
+        x = turned(reused(example), ())
+        positions, lines = _reported(example, x.shape[2:])
+        displaced = _as_lines(example, positions + 0.5, lines, x.shape[2:])
+        rehearsals.append((displaced._replace(y=displaced.A1(x)), x))
+
+    def error(solver: Solver) -> float:
+        return mean_log([solver(example) - x for example, x in rehearsals])
+
+    try:
+        return min(reused, told, key=error)
+    except (AttributeError, RuntimeError, TypeError, ValueError):  # It knows only masks.
+        return reused
+
+
+def _as_lines(example: Example, positions: Tensor, lines: Tensor, size: Sequence[int]) -> Example:
+    return example._replace(y=lines, A1=FourierLines(positions, size, coil_maps(example.A1)))
 
 
 def with_positions(A: LinearOperator, positions: Tensor, size: Sequence[int]) -> LinearOperator:
@@ -79,8 +105,8 @@ def _reported(example: Example, size: Sequence[int]) -> tuple[Tensor, Tensor]:
 
 
 class _Search:
-    def __init__(self, reuse: ReuseAndRegularize, examples: Sequence[Example]) -> None:
-        self.reuse, self.examples, self.turn = reuse, examples, 0
+    def __init__(self, guide: Solver, examples: Sequence[Example]) -> None:
+        self.guide, self.examples, self.turn = guide, examples, 0
         self.size = examples[0].A1.adjoint(examples[0].y).shape[2:]
         reported = [_reported(example, self.size)[0] for example in examples]
         if not all(torch.equal(other, reported[0]) for other in reported):
@@ -88,41 +114,79 @@ class _Search:
         self.reported = reported[0].to(examples[0].y.real.dtype)
         self.positions, self.centre = self.reported.clone(), self.size[1] // 2
         self.placed = self._central_run()
+        outer = (~self.placed).nonzero()[:, 0]
+        self.outer = outer[(self.reported[outer] - self.centre + 0.5).abs().argsort(stable=True)]
 
-    def sweep(self, lines: Tensor) -> None:
-        """Places `lines` again, now that they have neighbours on both sides."""
-        for fold in self._folds(lines):
-            self.place(fold)
+    def run(self) -> Tensor:
+        for ring in self.outer.tensor_split(min(_RINGS, len(self.outer))):
+            self._place(ring)
+            self._sweep(self.outer[self.placed[self.outer]])
+        for _ in range(_LAST_SWEEPS):
+            self._sweep(self.outer)
+        for _ in range(_POLISHES):
+            self._polish()
+        return self.positions
 
-    def held_out(self, positions: Tensor, lines: Tensor) -> float:
-        """How badly the model predicts `lines` from the others, if all lie at `positions`."""
+    def held_out(self, positions: Tensor) -> float:
+        """How badly the model predicts outer lines from the others, if all lie at `positions`."""
         self.positions, total = positions, 0.0
-        for fold in self._folds(lines):
-            self.placed[fold] = False
+        for fold in self._folds(self.outer):
+            self.placed = torch.ones_like(self.placed).index_fill(0, fold, False)
             rows, measured, _ = self._rows(self.examples)
-            total += float(_log_misfit(rows, positions[fold], measured[:, fold]).sum())
-            self.placed[fold] = True
+            predicted = rows @ line_waves(positions[fold], self.size[1])[0].to(rows.dtype)
+            total += float(power(predicted - measured[:, fold]).mean(0).log().sum())
         return total
 
-    def place(self, lines: Tensor) -> None:
+    def _sweep(self, lines: Tensor) -> None:
+        """Places `lines` again, now that they have neighbours on both sides."""
+        for fold in self._folds(lines):
+            self._place(fold)
+
+    def _place(self, lines: Tensor) -> None:
         self.placed[lines] = False
+        edges, measured, noise = self._evidence()
+        shifts = torch.arange(-_REACH, _REACH + _FINENESS / 2, _FINENESS).to(self.positions)
+        for line in lines.tolist():
+            choices, near = self.reported[line] + shifts, self._near(self.reported[line])
+            # A strength that followed the choice would draw a weak line outwards.
+            here = self._waves(choices, self.reported[line])
+            there = self._waves(self.positions[near], self.positions[near])
+            mean, variance = _predicted(edges, noise, here, there, measured[:, near])
+            surprise = (power(mean - measured[:, line, None]) / variance).mean(0).log()
+            cost = surprise + variance.log().mean(0) + _PULL * shifts**2
+            self.positions[line] = choices[cost.argmin()]
+            self.placed[line] = True
+
+    def _polish(self) -> None:
+        """Descends the likelihood of neighbouring lines together, each with a free strength."""
+        edges, measured, noise = self._evidence()
+        moves = ~self._central_run()
+        shifts, gains = torch.zeros_like(self.positions), torch.zeros_like(self.positions)
+        order = self.reported.argsort(stable=True)
+        groups = order.tensor_split(math.ceil(len(order) / _MOST_TOGETHER))
+
+        def cost(step: int) -> Tensor:
+            waves = self._waves(self.positions + shifts * moves, self.reported) * gains.exp()
+            return sum(
+                (_surprise(edges, noise, waves[:, group], measured[:, group]) for group in groups),
+                shifts.new_zeros(()),
+            )
+
+        descend(cost, [Variable(t, _POLISH_RATE) for t in (shifts, gains)], _POLISH_STEPS)
+        self.positions = self.positions + shifts.nan_to_num()
+
+    def _evidence(self) -> tuple[Tensor, Tensor, Tensor]:
+        """As `_rows`, but with the power of each row's edges."""
         # Of a larger set, half serves in each turn.
         self.turn += 1
         halved = len(self.examples) > _MAX_ITEMS // 2
-        rows, measured, noise = self._rows(
-            self.examples[self.turn % 2 :: 2] if halved else self.examples
-        )
-        shifts = torch.arange(-_REACH, _REACH + _FINENESS / 2, _FINENESS).to(self.positions)
-        for line in lines.tolist():
-            choices = self.reported[line] + shifts
-            near = self._near(self.reported[line])
-            mean, variance = self._predicted(rows, measured, noise, choices, near)
-            surprise = (power(mean - measured[:, line, None]) / variance).mean(0).log()
-            # The Gaussian's choice errs outwards, and that of the model's own misfit inwards.
-            misfit = _log_misfit(rows, choices, measured[:, line, None])
-            cost = surprise + variance.log().mean(0) + misfit + _PULL * shifts**2
-            self.positions[line] = choices[cost.argmin()]
-            self.placed[line] = True
+        chosen = self.examples[self.turn % 2 :: 2] if halved else self.examples
+        rows, measured, noise = self._rows(chosen)
+        offsets = torch.fft.fftfreq(self.size[1], 1 / self.size[1], device=rows.device)
+        edges = power(torch.fft.ifft(torch.fft.fft(rows) * (_CORNER + 1j * offsets)))
+        edges = F.avg_pool1d(edges, 3, 1, 1)
+        sharper = edges**_SHARPENING
+        return edges.mean() * (sharper / sharper.mean() + _BACKGROUND), measured, noise
 
     def _folds(self, lines: Tensor) -> list[Tensor]:
         lines = lines[self.reported[lines].argsort(stable=True)]
@@ -142,8 +206,8 @@ class _Search:
         parts = []
         for example in chosen:
             lines, maps = _reported(example, self.size)[1], coil_maps(example.A1)
-            A = FourierLines(self.positions[self.placed], self.size, maps)
-            x = self.reuse(lines[..., self.placed], A, example.noise_std, example.A0)
+            placed = self.positions[self.placed], lines[..., self.placed]
+            x = self.guide(_as_lines(example, *placed, self.size))
             x = x if maps is None else maps * x
             peak = x.abs().max()
             rows, measured = (
@@ -155,33 +219,37 @@ class _Search:
         rows, measured, noise = map(torch.cat, zip(*parts, strict=True))
         return rows, measured, noise
 
-    def _predicted(
-        self, rows: Tensor, measured: Tensor, noise: Tensor, choices: Tensor, near: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The Gaussian mean and variance (rows, choices) of a line, given those `near` it."""
-        here, there = (self._waves(p).to(rows.dtype) for p in (choices, self.positions[near]))
-        envelope = (power(rows) + _BACKGROUND).to(rows.dtype)
-        covariance = _weighted(envelope, there, there.conj()).to(torch.complex128)
-        covariance.diagonal(dim1=1, dim2=2).add_(noise)
-        factor = torch.linalg.cholesky_ex(covariance).L
-        right = torch.cat([_weighted(envelope, there, here.conj()), measured[:, near, None]], 2)
-        whitened = torch.linalg.solve_triangular(factor, right.to(torch.complex128), upper=False)
-        links, data = whitened[..., :-1], whitened[..., -1:]
-        alone = envelope.real @ power(here)
-        return (links.conj() * data).sum(1), (alone - power(links).sum(1)).clamp(min=0) + 2 * noise
-
-    def _waves(self, positions: Tensor) -> Tensor:
-        """(W, L), each as strong as an image is at its frequency."""
-        strength = (_DETAIL / (4 + (positions - self.centre).square())).sqrt()
-        return line_waves(positions, self.size[1])[0] * strength
+    def _waves(self, positions: Tensor, nominal: Tensor) -> Tensor:
+        """(W, L): from a row's edges to its lines, as strong as at the `nominal` positions."""
+        return line_waves(positions, self.size[1])[0] / (_CORNER + 1j * (nominal - self.centre))
 
 
-def _log_misfit(rows: Tensor, positions: Tensor, measured: Tensor) -> Tensor:
-    predicted = rows @ line_waves(positions, rows.shape[1])[0].to(rows.dtype)
-    return power(predicted - measured).mean(0).log()
+def _predicted(
+    edges: Tensor, noise: Tensor, here: Tensor, there: Tensor, known: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The Gaussian mean and variance of each line `here`, given the `known` lines `there`."""
+    right = torch.cat([_weighted(edges, there, here.conj()), known[..., None]], 2)
+    whitened = torch.linalg.solve_triangular(_factor(edges, noise, there), right, upper=False)
+    links, data = whitened[..., :-1], whitened[..., -1:]
+    alone = edges.double() @ power(here)
+    return (links.conj() * data).sum(1), (alone - power(links).sum(1)).clamp(min=0) + 2 * noise
+
+
+def _surprise(edges: Tensor, noise: Tensor, waves: Tensor, measured: Tensor) -> Tensor:
+    """The negative log-likelihood of a row's lines, on average."""
+    factor = _factor(edges, noise, waves)
+    whitened = torch.linalg.solve_triangular(factor, measured[..., None].to(factor), upper=False)
+    return (power(whitened[..., 0]) + 2 * factor.diagonal(dim1=1, dim2=2).real.log()).sum(1).mean()
+
+
+def _factor(edges: Tensor, noise: Tensor, waves: Tensor) -> Tensor:
+    """Cholesky's, of the covariance of each row's lines."""
+    floor = torch.diag_embed(noise.expand(-1, waves.shape[1]))
+    return torch.linalg.cholesky_ex(_weighted(edges, waves, waves.conj()) + floor).L
 
 
 def _weighted(weights: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """Σ weights[r, u] left[u, i] right[u, j], as (r, i, j)."""
     pairs = left[:, :, None] * right[:, None]
-    return (weights @ pairs.flatten(1)).unflatten(1, pairs.shape[1:])
+    sums = weights.to(pairs.real) @ torch.view_as_real(pairs).flatten(1)
+    return torch.view_as_complex(sums.unflatten(1, (*pairs.shape[1:], 2)))

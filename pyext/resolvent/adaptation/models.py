@@ -1,7 +1,10 @@
 """Calling and copying the user's model, which may take (y, A) or y alone."""
 
 import copy
+import functools
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Self, TypeVar
 
 import torch
@@ -45,6 +48,36 @@ def detached_copy(part: T) -> T:
         return copy.deepcopy(part, {id(t): t.detach().clone() for t in results})
 
 
+def _modules_named_by(function: object) -> list[nn.Module]:
+    """Those that a method, a partial or a closure refers to directly."""
+    if isinstance(function, nn.Module):
+        return [function]
+    if isinstance(function, functools.partial):
+        parts = [function.func, *function.args, *function.keywords.values()]
+        return [module for part in parts for module in _modules_named_by(part)]
+    named = [getattr(function, "__self__", None)]
+    if inspect.isfunction(function):
+        named += [function.__globals__.get(name) for name in function.__code__.co_names]
+        named += function.__defaults__ or ()
+        for cell in function.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                named.append(cell.cell_contents)
+    return [value for value in named if isinstance(value, nn.Module)]
+
+
+@contextmanager
+def _evaluating(function: object) -> Iterator[None]:
+    """A function's networks cannot be copied, and in training mode a call would change them."""
+    training = [m for top in _modules_named_by(function) for m in top.modules() if m.training]
+    for module in training:
+        module.training = False
+    try:
+        yield
+    finally:
+        for module in training:
+            module.training = True
+
+
 class Wrapping(Configured):
     """Holds a copy of `model` that stays in evaluation mode, so the user's is never changed."""
 
@@ -58,8 +91,10 @@ class Wrapping(Configured):
         return super().train(False)
 
     def solve(self, y: Tensor, A: LinearOperator) -> Tensor:
-        # A model may work in place.
-        x = self.model(y.clone(), A) if self.takes_operator else self.model(y.clone())
+        is_safe = isinstance(self.model, nn.Module) or torch.compiler.is_compiling()
+        with nullcontext() if is_safe else _evaluating(self.model):
+            # A model may work in place.
+            x = self.model(y.clone(), A) if self.takes_operator else self.model(y.clone())
         if not isinstance(x, Tensor):
             raise TypeError(f"model: expected it to return a tensor, got {type(x).__name__}")
         return x

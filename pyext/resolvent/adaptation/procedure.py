@@ -61,7 +61,13 @@ def adapt(
         advance: Is told each share of the fine-tuning as it is finished.
     """
     check_settings(method, steps, rate, proximity, seed)
-    with torch.inference_mode(False), torch.no_grad(), torch.random.fork_rng(devices=[]):
+    with (
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+        torch.autocast("cuda", enabled=False),
+        torch.random.fork_rng(devices=[]),
+    ):
         torch.default_generator.manual_seed(seed)
         A0 = frozen(A0)
         reuse = ReuseAndRegularize(model, A0, noise_std=noise_std, checkpoint=True)

@@ -153,8 +153,10 @@ def adapt(
         if is_kspace
         else Images(request, after, padding, page)
     )
-    if figure is not None and figure.resolve() == output.resolve():
-        raise ValueError(f"{output}: would hold both the result and the figure")
+    if figure is not None:
+        namesakes = [output / (source.stem + figure.suffix) for source in data.sources]
+        if figure.resolve() in [path.resolve() for path in (output, *namesakes)]:
+            raise ValueError(f"{figure}: would hold both the result and the figure")
     is_file = saves_model or (len(inputs) == 1 and not inputs[0].is_dir() and not output.is_dir())
     outputs = [path for path in (output if is_file else None, figure) if path]
     check_output(outputs, [*data.request.companions, *data.sources])

@@ -9,18 +9,18 @@ import torch
 from torch import Tensor
 
 import resolvent as rv
+from resolvent.adaptation.kernel_fit import RESAMPLERS
 from resolvent.cli.files import decoders_silenced
 from resolvent.io import Scan, open_mask, read_kernel
 from resolvent.photo.restore import MAX_FACTOR
 
-_RESAMPLERS = ("bicubic", "bilinear", "lanczos", "box")
 _FILE = "FILE"
 # Each kind's values, and the largest that the first may be.
 _KINDS = {
     "motion": ("LENGTH,DEGREES", 256),
     "gaussian": ("STD", 32),
     "kernel": (_FILE, 0),
-    **dict.fromkeys(_RESAMPLERS, ("FACTOR", MAX_FACTOR)),
+    **dict.fromkeys(RESAMPLERS, ("FACTOR", MAX_FACTOR)),
     "mask": (_FILE, 0),
     "random": ("ACCELERATION", 64),
 }
@@ -38,10 +38,10 @@ class Spec:
 
     @property
     def factor(self) -> int:
-        return int(self.numbers[0]) if self.kind in _RESAMPLERS else 1
+        return int(self.numbers[0]) if self.kind in RESAMPLERS else 1
 
     def filter(self, size: Sequence[int], padding: str) -> rv.LinearOperator:
-        if self.kind in _RESAMPLERS:
+        if self.kind in RESAMPLERS:
             return rv.Downsample(self.factor, size, self.kind, padding)
         if self.path is not None:
             with decoders_silenced():
@@ -75,8 +75,8 @@ def parse_operator(option: str, text: str | None) -> Spec | None:
         numbers = ()
     if len(numbers) != len(form.split(",")) or not all(map(math.isfinite, numbers)):
         raise ValueError(f"{option} {text}: expected {kind}:{form}")
-    if not 0 < numbers[0] <= most or (kind in _RESAMPLERS and numbers[0] % 1):
-        number = "a whole number" if kind in _RESAMPLERS else "a number"
+    if not 0 < numbers[0] <= most or (kind in RESAMPLERS and numbers[0] % 1):
+        number = "a whole number" if kind in RESAMPLERS else "a number"
         raise ValueError(f"{option} {text}: expected {number} above 0 and at most {most}")
     if kind == "random" and option == "--new":
         raise ValueError(f"--new {text}: expected the real mask; leave it out to use the zeros")
