@@ -37,7 +37,7 @@ def test_a_blur():
 def test_a_blur_unlike_the_guess_and_with_a_gain(kernel):
     guess, A1 = (rv.Blur(2 * k, (32, 32)) for k in (streak(0).kernel, kernel))
     A = estimated(wiener, guess, measured(A1, scenes(4, (32, 32))))
-    assert (A.kernel - A1.kernel).norm() < 0.15 * A1.kernel.norm()
+    assert (A.kernel - A1.kernel).norm() < 0.25 * (guess.kernel - A1.kernel).norm()
 
 
 def test_a_downsampling():

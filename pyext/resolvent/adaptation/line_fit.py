@@ -13,7 +13,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from resolvent.adaptation.descent import Variable, descend
 from resolvent.adaptation.examples import Example, spread
 from resolvent.adaptation.judge import Solver, mean_log, solver_of, turned
 from resolvent.adaptation.reuse import ReuseAndRegularize
@@ -25,14 +24,13 @@ from resolvent.operators.spectral import power
 # In columns.
 _REACH, _FINENESS = 2.25, 0.125
 _RINGS, _FOLDS, _LAST_SWEEPS = 6, 3, 2
-_NEIGHBOURS, _MOST_TOGETHER = 10, 24
+_NEIGHBOURS = 10
 _MAX_ITEMS, _MAX_REHEARSED, _MAX_ROWS = 8, 4, 384
 # A reconstruction's edges are softer than the object's, so their power is raised to this. Every
 # pixel also gets this share of the mean, so that none is ruled out.
 _SHARPENING, _BACKGROUND = 1.5, 0.01
 # In columns from the centre. Further out, the edges' spectrum is the image's times the frequency.
 _CORNER = 2.0
-_POLISHES, _POLISH_STEPS, _POLISH_RATE = 4, 15, 0.1
 # The cost of a shift of one column, which settles lines that have no near neighbour.
 _PULL = 0.01
 # In the logarithm of a held-out line's squared misfit.
@@ -122,9 +120,9 @@ class _Search:
             self._place(ring)
             self._sweep(self.outer[self.placed[self.outer]])
         for _ in range(_LAST_SWEEPS):
+            self._unstretch()
             self._sweep(self.outer)
-        for _ in range(_POLISHES):
-            self._polish()
+        self._unstretch()
         return self.positions
 
     def held_out(self, positions: Tensor) -> float:
@@ -136,6 +134,18 @@ class _Search:
             predicted = rows @ line_waves(positions[fold], self.size[1])[0].to(rows.dtype)
             total += float(power(predicted - measured[:, fold]).mean(0).log().sum())
         return total
+
+    def _unstretch(self) -> None:
+        """Leaves only as much of a stretch as independent shifts would show by chance.
+
+        Stretched lines show a narrower object, which is as plausible, so the search drifts.
+        """
+        offsets = self.reported[self.outer] - self.centre
+        direction = F.normalize(offsets, dim=0)
+        shifts = (self.positions - self.reported)[self.outer]
+        stretch = shifts @ direction
+        chance = (shifts - stretch * direction).std(correction=0)
+        self.positions[self.outer] -= (stretch - stretch.clamp(-chance, chance)) * direction
 
     def _sweep(self, lines: Tensor) -> None:
         """Places `lines` again, now that they have neighbours on both sides."""
@@ -156,24 +166,6 @@ class _Search:
             cost = surprise + variance.log().mean(0) + _PULL * shifts**2
             self.positions[line] = choices[cost.argmin()]
             self.placed[line] = True
-
-    def _polish(self) -> None:
-        """Descends the likelihood of neighbouring lines together, each with a free strength."""
-        edges, measured, noise = self._evidence()
-        moves = ~self._central_run()
-        shifts, gains = torch.zeros_like(self.positions), torch.zeros_like(self.positions)
-        order = self.reported.argsort(stable=True)
-        groups = order.tensor_split(math.ceil(len(order) / _MOST_TOGETHER))
-
-        def cost(step: int) -> Tensor:
-            waves = self._waves(self.positions + shifts * moves, self.reported) * gains.exp()
-            return sum(
-                (_surprise(edges, noise, waves[:, group], measured[:, group]) for group in groups),
-                shifts.new_zeros(()),
-            )
-
-        descend(cost, [Variable(t, _POLISH_RATE) for t in (shifts, gains)], _POLISH_STEPS)
-        self.positions = self.positions + shifts.nan_to_num()
 
     def _evidence(self) -> tuple[Tensor, Tensor, Tensor]:
         """As `_rows`, but with the power of each row's edges."""
@@ -228,24 +220,14 @@ def _predicted(
     edges: Tensor, noise: Tensor, here: Tensor, there: Tensor, known: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The Gaussian mean and variance of each line `here`, given the `known` lines `there`."""
+    covariance = _weighted(edges, there, there.conj())
+    covariance.diagonal(dim1=1, dim2=2).add_(noise)
+    factor = torch.linalg.cholesky_ex(covariance).L
     right = torch.cat([_weighted(edges, there, here.conj()), known[..., None]], 2)
-    whitened = torch.linalg.solve_triangular(_factor(edges, noise, there), right, upper=False)
+    whitened = torch.linalg.solve_triangular(factor, right, upper=False)
     links, data = whitened[..., :-1], whitened[..., -1:]
     alone = edges.double() @ power(here)
     return (links.conj() * data).sum(1), (alone - power(links).sum(1)).clamp(min=0) + 2 * noise
-
-
-def _surprise(edges: Tensor, noise: Tensor, waves: Tensor, measured: Tensor) -> Tensor:
-    """The negative log-likelihood of a row's lines, on average."""
-    factor = _factor(edges, noise, waves)
-    whitened = torch.linalg.solve_triangular(factor, measured[..., None].to(factor), upper=False)
-    return (power(whitened[..., 0]) + 2 * factor.diagonal(dim1=1, dim2=2).real.log()).sum(1).mean()
-
-
-def _factor(edges: Tensor, noise: Tensor, waves: Tensor) -> Tensor:
-    """Cholesky's, of the covariance of each row's lines."""
-    floor = torch.diag_embed(noise.expand(-1, waves.shape[1]))
-    return torch.linalg.cholesky_ex(_weighted(edges, waves, waves.conj()) + floor).L
 
 
 def _weighted(weights: Tensor, left: Tensor, right: Tensor) -> Tensor:

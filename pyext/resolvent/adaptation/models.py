@@ -25,6 +25,8 @@ def takes_operator(model: Net) -> bool:
     # These wrappers pass on whatever they are given.
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return takes_operator(model.module)
+    if isinstance(model, functools.partial) and isinstance(model.func, nn.Module):
+        model = functools.partial(model.func.forward, *model.args, **model.keywords)
     if isinstance(model, nn.Module):
         model = getattr(model, "_orig_mod", model).forward
     try:
