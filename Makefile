@@ -12,7 +12,7 @@ BIN := $(abspath $(VENV))/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -n $(JOBS)
 BENCH_VENV := $(VENV)-bench
-BENCH_PEERS := deepinv==0.5.0 torchvision sigpy==0.1.27 torchdeq==0.1.0
+BENCH_PEERS := deepinv==0.5.0 torchvision sigpy==0.1.27 torchdeq==0.1.0 scikit-image
 
 PACKAGE_SOURCES := CMakeLists.txt setup.py pyproject.toml \
 	$(sort $(shell find csrc pyext/resolvent -name __pycache__ -prune -o -type f ! -name '*.so' -print))

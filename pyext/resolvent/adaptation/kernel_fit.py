@@ -31,6 +31,8 @@ _RESAMPLER_PENALTIES = (1e-4, 1e-2, 0.1, 0.1)
 _STEPS = 60
 # Standard errors by which held-out tiles must favour the new kernel.
 _CAUTION = 1.0
+# What free taps gain over the right streak or Gaussian merely by learning that subjects are soft.
+_FREEDOM = 0.03
 # A search over a family starts from the best of this many directions, at each of these shares of
 # the kernel's side.
 _DIRECTIONS, _EXTENTS = 12, (0.3, 0.45, 0.6, 0.8, 1.0)
@@ -52,7 +54,8 @@ def fit_kernel(examples: Sequence[Example]) -> Tensor | None:
     costs = torch.cat(held_out, 1)
     # A free fit also learns the images' own spectrum, so it has to earn its freedom.
     best = int(costs[:-1].mean(1).argmin())
-    best = -1 if _is_clearly_lower(costs[-1], costs[best]) else best
+    margin = _FREEDOM if isinstance(A, Blur) and best else 0.0
+    best = -1 if _is_clearly_lower(costs[-1] + margin, costs[best]) else best
     if not _is_clearly_lower(costs[best], costs[0]):
         return None
     return (gain * _candidates(A, start, powers)[best]).to(examples[0].y.real)

@@ -14,8 +14,8 @@ from resolvent.ops import masked_fft, masked_ifft
 
 # The second set is 0 where its eigenvalue is below this.
 _CROP = 0.8
-# It is used once it holds this share of the noise's power.
-_LEAST_POWER = 0.5
+# It is used once it holds this many times the noise's power. With less, one set does nearly as well.
+_LEAST_POWER = 4
 
 
 class MapSets(LinearOperator):
