@@ -14,7 +14,7 @@ from resolvent.ops import masked_fft, masked_ifft
 
 # The second set is 0 where its eigenvalue is below this.
 _CROP = 0.8
-# It is used once it holds this many times the noise's power. With less, one set does nearly as well.
+# It is used once it holds this many times the noise's power. With less, it gains little.
 _LEAST_POWER = 4
 
 
