@@ -84,6 +84,7 @@ def test_kspace_comes_back_in_its_units(run, coils):
         ("m.safetensors a.png -o b.png --figure a.png --old box:2", "would overwrite the input"),
         ("m.safetensors a.png -o b.png --figure b.png --old box:2", "both the result and"),
         ("m.safetensors a.png -o out --figure out/a.png --old box:2", "both the result and"),
+        ("m.safetensors a.png -o b.pt --old box:2", "b.pt: expected a name that ends in"),
         ("m.safetensors none.png -o b.png --old box:2", "none.png"),
         ("a.png a.png -o b.png --old box:2", "not a model"),
         ("two.safetensors a.png -o b.png --old box:2", "a.png: does not suit the model"),

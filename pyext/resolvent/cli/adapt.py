@@ -104,6 +104,8 @@ def adapt(
     from resolvent.cli.adapt_data import Images, Request, Scans
     from resolvent.cli.adapt_operators import parse_operator
     from resolvent.cli.figure import check_figure
+    from resolvent.io.formats import files_of
+    from resolvent.io.images import IMAGE_SUFFIXES
 
     saves_model = output.suffix.lower() == _MODEL_SUFFIX
     if saves_model and torchrun.rank() > 0:
@@ -159,6 +161,13 @@ def adapt(
             raise ValueError(f"{figure}: would hold both the result and the figure")
     is_file = saves_model or (len(inputs) == 1 and not inputs[0].is_dir() and not output.is_dir())
     outputs = [path for path in (output if is_file else None, figure) if path]
+    # A wrong suffix should not cost the time of adapting.
+    if is_file and not saves_model:
+        if is_kspace:
+            outputs += [path for path in files_of(output) if path != output]
+        elif output.suffix.lower() not in IMAGE_SUFFIXES:
+            endings = ", ".join([*IMAGE_SUFFIXES, _MODEL_SUFFIX])
+            raise ValueError(f"{output}: expected a name that ends in {endings}")
     check_output(outputs, [*data.request.companions, *data.sources])
 
     if before is not None:
