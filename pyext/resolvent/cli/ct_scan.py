@@ -171,7 +171,7 @@ def _advise(scan: Tomography, sample: Tensor, shape: tuple[int, ...], settings: 
         note(f"{scan.array.path}: the object reaches past the detector, so values may be offset")
     views = len(scan.angles) / settings.every
     if settings.solving["method"] != "fbp" and views * np.prod(shape) > _LONG_JOB:
-        note("this is a long job; --method fbp is at least 40 times quicker")
+        note("this is a long job; --method fbp is far quicker")
 
 
 def _draw(

@@ -20,22 +20,21 @@ from resolvent.priors.layers import Network
 from resolvent.shipped import pretrained
 from resolvent.solvers.implicit import full_precision
 
-# Calls, first level and last level, chosen on held-out training images. The more that is
-# unmeasured, the higher the level must start, and the more calls it takes to fill that in.
-_SCHEDULES: dict[type | str, tuple[int, float, float]] = {
-    Blur: (6, 0.5, 1.9),
-    Downsample: (4, 0.05, 1.6),
-    Inpaint: (12, 0.2, 1.6),
-    RampWeighted: (8, 0.1, 1.6),
-    MRI: (16, 0.5, 2.5),
-    "holes": (12, 0.15, 8.0),
+# Settings of `PlugAndPlay`, chosen on held-out training images. The more that is unmeasured, the
+# higher the level must start, and the more calls it takes to fill that in.
+_SCHEDULES: dict[type | str, dict[str, Any]] = {
+    Blur: {"n": 6, "first_level": 0.5, "last_level": 1.9},
+    Downsample: {"n": 4, "first_level": 0.05, "last_level": 1.6},
+    Inpaint: {"n": 12, "first_level": 0.2, "last_level": 1.6},
+    # The noise of a weighted sinogram is already overstated, so it seldom needs more strength.
+    RampWeighted: {"n": 8, "first_level": 0.1, "last_level": 1.6, "heavy_level": 1.0},
+    MRI: {"n": 16, "first_level": 0.5, "last_level": 2.5},
+    "holes": {"n": 12, "first_level": 0.15, "last_level": 8.0},
 }
-_ANY_OTHER = 16, 0.3, 1.6
+_ANY_OTHER: dict[str, Any] = {"n": 16, "first_level": 0.3, "last_level": 1.6}
 # The largest departure from the median over the mean one. 99% of the training crops are under 16.
 _PHOTOGRAPHIC_PEAK = 20
 _START_TOL = 0.1
-# The noise of a weighted sinogram is already overstated, so it seldom needs more strength.
-_OTHER_SETTINGS: dict[type, dict[str, float]] = {RampWeighted: {"heavy_level": 1.0}}
 
 
 def learned_solve(
@@ -79,9 +78,7 @@ def learned_solve(
 def _plug_and_play(
     model: Net | None, A: LinearOperator, kind: type | str | None, device: torch.device
 ) -> PlugAndPlay:
-    n, first, last = _SCHEDULES.get(kind or type(A), _ANY_OTHER)
-    more = _OTHER_SETTINGS.get(type(A), {})
-    return PlugAndPlay(denoiser_on(device, model), n, first_level=first, last_level=last, **more)
+    return PlugAndPlay(denoiser_on(device, model), **_SCHEDULES.get(kind or type(A), _ANY_OTHER))
 
 
 def has_bright_points(x: Tensor) -> Tensor:

@@ -134,20 +134,21 @@ class PlugAndPlay(Configured):
                 x = apply_net(self.denoiser, noisy, torch.where(noise == 0, 1, noise / peak))
                 x = torch.where(over_items(noise, x) == 0, noisy, x)
             else:
-                whole = _span(x) if span is None else span / data.unit / peak
+                whole = None if span is None else span / data.unit / peak
                 x = self._iterate(data, peak, x, noise / peak, whole)
             # A denoiser may find something in a blank image.
             x = x * over_items(peak * data.unit * data.y.flatten(1).any(1), x)
         return without_derivatives(self, x, A, y, noise_std, x0)
 
     def _iterate(
-        self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor, whole: Tensor
+        self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor, whole: Tensor | None
     ) -> Tensor:
         # Between the typical singular value and the largest, which is a constant image's.
         with full_precision(x):
             gain = (data.gain * curvature(data.A, x).sqrt()).sqrt()
         gain = torch.where(gain == 0, 1, gain)
         span = _span(x)
+        whole = span if whole is None else whole
         noise = noise.clamp(min=_LEAST_LEVEL * gain * span)
         last = self.last_level * noise / gain
         fall = (last / last.clamp(min=self.first_level * span)) ** (1 / (self.n - 1))

@@ -14,6 +14,10 @@ def refine_fill(
     image: Tensor, known: Tensor, model: nn.Module | None, advance: Advance | None
 ) -> Tensor:
     """From an image whose holes have a first fill. Known pixels keep their exact values."""
+    if known.all():
+        if advance is not None:
+            advance(1)
+        return image.clone()  # It may be the caller's own tensor.
 
     def refine(guess: Tensor, known: Tensor) -> Tensor:
         result = guess.clone()
