@@ -6,13 +6,19 @@ from pathlib import Path
 
 import torch
 
+import bandits
+import change
+import crf
 import cut_scores
+import deep_variation
+import experts
 import fixed_point
 import methods
 import mri
 import operators
 import patches
 import radon
+import stereo
 import tv
 from harness import measure
 from resolvent.cli.info import installation
@@ -26,6 +32,12 @@ SUITES = {
     "fixed_point": fixed_point.comparisons,
     "tv": tv.comparisons,
     "methods": methods.comparisons,
+    "experts": experts.comparisons,
+    "deep_variation": deep_variation.comparisons,
+    "crf": crf.comparisons,
+    "stereo": stereo.comparisons,
+    "change": change.comparisons,
+    "bandits": bandits.comparisons,
 }
 
 

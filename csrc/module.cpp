@@ -2,7 +2,10 @@
 // Python allocates the outputs.
 #include "bindings/anderson.h"
 #include "bindings/cg.h"
+#include "bindings/crf.h"
 #include "bindings/cut_scores.h"
+#include "bindings/deep_variation.h"
+#include "bindings/experts.h"
 #include "bindings/fft_filter.h"
 #include "bindings/patches.h"
 #include "bindings/radon.h"
@@ -41,7 +44,10 @@ PYBIND11_MODULE(RV_MODULE, m) {
 
   bind_anderson(m);
   bind_cg(m);
+  bind_crf(m);
   bind_cut_scores(m);
+  bind_deep_variation(m);
+  bind_experts(m);
   bind_fft_filter(m);
   bind_patches(m);
   bind_radon(m);

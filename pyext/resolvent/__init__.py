@@ -3,7 +3,20 @@
 import importlib
 from types import ModuleType
 
-from resolvent import adaptation, ct, metrics, mri, ops, photo, reference, training
+from resolvent import (
+    adaptation,
+    bandits,
+    change,
+    ct,
+    metrics,
+    mri,
+    ops,
+    photo,
+    reference,
+    stereo,
+    training,
+    variational,
+)
 from resolvent._cuts import CutScores
 from resolvent.adaptation import (
     AdaptationWarning,
@@ -102,6 +115,8 @@ __all__ = [
     "Unrolled",
     "adapt",
     "adaptation",
+    "bandits",
+    "change",
     "check_contraction",
     "ct",
     "data_consistency",
@@ -123,8 +138,10 @@ __all__ = [
     "save",
     "shake_kernel",
     "solve",
+    "stereo",
     "training",
     "tv_reconstruct",
+    "variational",
 ]
 
 

@@ -1,6 +1,18 @@
 """Every op and solver, with small inputs. tests/contract checks each promise over this list."""
 
-from cases import anderson, cut_scores, mri, operators, patches, radon, solves, tv
+from cases import (
+    anderson,
+    crf,
+    cut_scores,
+    deep_variation,
+    experts,
+    mri,
+    operators,
+    patches,
+    radon,
+    solves,
+    tv,
+)
 
 CASES = [
     *mri.CASES,
@@ -11,4 +23,7 @@ CASES = [
     *operators.CASES,
     *anderson.CASES,
     *tv.CASES,
+    *experts.CASES,
+    *deep_variation.CASES,
+    *crf.CASES,
 ]

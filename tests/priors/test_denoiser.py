@@ -94,7 +94,7 @@ def test_each_call_gives_a_new_copy_and_leaves_the_generator_alone():
     assert torch.equal(state, torch.get_rng_state())
     first.net.head.weight.data.zero_()
     assert rv.pretrained("denoiser").net.head.weight.any()
-    with pytest.raises(ValueError, match="expected one of denoiser"):
+    with pytest.raises(ValueError, match=r"expected one of .*denoiser"):
         rv.pretrained("../denoiser")
 
 
@@ -105,4 +105,4 @@ def test_shipped_files_are_small_and_name_their_recipe_and_data():
         with safetensors.safe_open(str(file), "pt") as stored:
             notes = stored.metadata()
         assert int(json.loads(notes["recipe"])["steps"]) >= int(notes["step"])
-        assert "Berkeley" in notes["data"]
+        assert "Berkeley" in notes["data"] or "Middlebury" in notes["data"]

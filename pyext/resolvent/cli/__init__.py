@@ -5,12 +5,16 @@ from collections.abc import Callable
 import typer
 
 from resolvent.cli.adapt import adapt
+from resolvent.cli.bandits import bandits
 from resolvent.cli.bench import bench
+from resolvent.cli.changes import changes
 from resolvent.cli.ct import ct
 from resolvent.cli.demo import demo
+from resolvent.cli.flow import flow
 from resolvent.cli.info import info
 from resolvent.cli.mri import mri
 from resolvent.cli.photo import deblur, denoise, inpaint, upscale
+from resolvent.cli.stereo import stereo
 from resolvent.cli.terminal import reporting_failures
 from resolvent.cli.train import train
 
@@ -28,6 +32,10 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     inpaint,
     mri,
     ct,
+    stereo,
+    flow,
+    changes,
+    bandits,
     train,
     adapt,
     demo,

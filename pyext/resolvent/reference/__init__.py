@@ -30,3 +30,15 @@ __all__ = [
     "tv_prox",
     "tv_solve",
 ]
+from resolvent.reference import _public_experts  # noqa
+from resolvent.reference._public_experts import *  # noqa
+
+__all__ += _public_experts.__all__
+from resolvent.reference import _public_deep_variation  # noqa
+from resolvent.reference._public_deep_variation import *  # noqa
+
+__all__ += _public_deep_variation.__all__
+from resolvent.reference import _public_crf  # noqa
+from resolvent.reference._public_crf import *  # noqa
+
+__all__ += _public_crf.__all__

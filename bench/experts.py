@@ -1,0 +1,2 @@
+def comparisons():
+    yield from ()

@@ -1,0 +1,3 @@
+"""Sparse linear bandits."""
+
+__all__: list[str] = []

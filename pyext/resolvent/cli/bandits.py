@@ -1,0 +1,2 @@
+def bandits() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def changes() -> None:
+    raise NotImplementedError

@@ -1,0 +1,2 @@
+def stereo() -> None:
+    raise NotImplementedError
