@@ -13,6 +13,7 @@ import cut_scores
 import deep_variation
 import experts
 import fixed_point
+import interop
 import methods
 import mri
 import operators
@@ -32,6 +33,7 @@ SUITES = {
     "fixed_point": fixed_point.comparisons,
     "tv": tv.comparisons,
     "methods": methods.comparisons,
+    "interop": interop.comparisons,
     "experts": experts.comparisons,
     "deep_variation": deep_variation.comparisons,
     "crf": crf.comparisons,
