@@ -15,7 +15,7 @@ BENCH_VENV := $(VENV)-bench
 BENCH_PEERS := deepinv==0.5.0 torchvision sigpy==0.1.27 torchdeq==0.1.0 scikit-image
 
 PACKAGE_SOURCES := CMakeLists.txt setup.py pyproject.toml \
-	$(sort $(shell find csrc pyext/resolvent -name __pycache__ -prune -o -type f ! -name '*.so' -print))
+	$(sort $(shell find csrc pyext/resolvent pyext/*.py -name __pycache__ -prune -o -type f ! -name '*.so' -print))
 NATIVE_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 export RESOLVENT_BUILD_DIR ?= $(abspath $(BUILD))/cmake

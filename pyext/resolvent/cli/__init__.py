@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import typer
-
 from resolvent.cli.adapt import adapt
 from resolvent.cli.bandits import bandits
 from resolvent.cli.bench import bench
@@ -17,14 +15,8 @@ from resolvent.cli.photo import deblur, denoise, inpaint, upscale
 from resolvent.cli.stereo import stereo
 from resolvent.cli.terminal import reporting_failures
 from resolvent.cli.train import train
+from resolvent_command import build_app
 
-app = typer.Typer(
-    help="Solve inverse problems in imaging.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
 _COMMANDS: tuple[Callable[..., None], ...] = (
     denoise,
     deblur,
@@ -42,8 +34,8 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     info,
     bench,
 )
-for command in _COMMANDS:
-    app.command()(reporting_failures(command))
+_BY_NAME = {command.__name__: command for command in _COMMANDS}
+app = build_app(lambda name: reporting_failures(_BY_NAME[name]))
 
 
 def main() -> None:
