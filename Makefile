@@ -12,7 +12,9 @@ BIN := $(abspath $(VENV))/bin
 PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest -n $(JOBS)
 BENCH_VENV := $(VENV)-bench
-BENCH_PEERS := deepinv==0.5.0 torchvision sigpy==0.1.27 torchdeq==0.1.0 scikit-image
+# The tests take it without its requirements, as torchvision would replace torch.
+DEEPINV := deepinv==0.5.0
+BENCH_PEERS := $(DEEPINV) torchvision sigpy==0.1.27 torchdeq==0.1.0 scikit-image
 
 PACKAGE_SOURCES := CMakeLists.txt setup.py pyproject.toml \
 	$(sort $(shell find csrc pyext/resolvent pyext/*.py -name __pycache__ -prune -o -type f ! -name '*.so' -print))
@@ -20,7 +22,7 @@ NATIVE_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name 
 
 export RESOLVENT_BUILD_DIR ?= $(abspath $(BUILD))/cmake
 
-.PHONY: demo test lint bench gpu-check clean FORCE
+.PHONY: demo test lint wheel bench gpu-check clean FORCE
 .PHONY: sanitize sanitize-address sanitize-thread sanitize-cpu
 # The steps share an environment, and each already uses every core.
 .NOTPARALLEL:
@@ -36,6 +38,7 @@ lint: $(VENV)/.tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	PYTHONPATH=pyext $(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)
 
 sanitize: sanitize-address sanitize-thread sanitize-cpu
@@ -57,6 +60,18 @@ sanitize-cpu: $(VENV)/.tools
 	rm -rf $(BUILD)/$@/site && cp -r pyext $(BUILD)/$@/site
 	cp $(BUILD)/$@/_kernels.*.so $(BUILD)/$@/site/resolvent
 	PYTHONPATH=$(abspath $(BUILD))/$@/site $(call sanitized_tests,address,baseline)
+
+# The wheel is built from the sdist, which shows that the sdist is whole. torch brings its own
+# OpenMP runtime, and one thread pool should serve both.
+wheel:
+	$(PYTHON) -m venv $(VENV)-wheel
+	$(VENV)-wheel/bin/python $(PIP_INSTALL) $$($(PYTHON) scripts/requirements.py wheel)
+	rm -rf dist $(BUILD)/$@
+	command -v nvcc >/dev/null || PATH=$$(scripts/install-nvcc $(VENV)-nvcc):$$PATH; \
+		RESOLVENT_CUDA=ON RESOLVENT_BUILD_DIR= $(VENV)-wheel/bin/python -m build -o $(BUILD)/$@
+	PATH=$(abspath $(VENV))-wheel/bin:$$PATH \
+		auditwheel repair --exclude libgomp.so.1 -w dist $(BUILD)/$@/*.whl
+	mv $(BUILD)/$@/*.tar.gz dist
 
 bench: $(BENCH_VENV)/.package
 	$(BENCH_VENV)/bin/python bench/run.py
@@ -106,6 +121,7 @@ $(VENV)/.dependencies: pyproject.toml $(VENV)/.torch-choice
 $(VENV)/.tools: $(VENV)/.dependencies
 	$(BIN)/python scripts/requirements.py build test lint > $@.txt
 	$(BIN)/python $(PIP_INSTALL) -r $@.txt
+	$(BIN)/python $(PIP_INSTALL) --no-deps $(DEEPINV)
 	touch $@
 
 # torchvision fixes the version of torch, so the peers get an environment of their own.

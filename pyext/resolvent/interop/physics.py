@@ -102,17 +102,15 @@ class Physics(deepinv.physics.LinearPhysics):
         given = {key: parameters[key] for key in _ARGUMENTS if parameters.get(key) is not None}
         if not given:
             return
-        config = getattr(self.operator, "config", dict)()
+        config: dict[Any, Any] = getattr(self.operator, "config", dict)()
         for key, value in given.items():
             if _ARGUMENTS[key] not in config:
                 raise ValueError(
                     f"{key}: {type(self.operator).__name__} has no such parameter to update; "
                     "convert a new operator instead"
                 )
-            if (
-                isinstance(value, Tensor)
-                and (held := next(self.operator.buffers(), None)) is not None
-            ):
+            held = config[_ARGUMENTS[key]]
+            if isinstance(value, Tensor) and isinstance(held, Tensor):
                 value = value.to(held.device)
             config[_ARGUMENTS[key]] = self._our_value(key, value)
         self.operator = type(self.operator)(**config)
