@@ -22,7 +22,7 @@ NATIVE_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name 
 
 export RESOLVENT_BUILD_DIR ?= $(abspath $(BUILD))/cmake
 
-.PHONY: demo test lint wheel bench gpu-check clean FORCE
+.PHONY: demo test lint api wheel bench gpu-check clean FORCE
 .PHONY: sanitize sanitize-address sanitize-thread sanitize-cpu
 # The steps share an environment, and each already uses every core.
 .NOTPARALLEL:
@@ -40,6 +40,9 @@ lint: $(VENV)/.tools
 	$(BIN)/mypy
 	PYTHONPATH=pyext $(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run -Werror $(NATIVE_SOURCES)
+
+api: $(VENV)/.package
+	$(BIN)/python scripts/api_reference.py
 
 sanitize: sanitize-address sanitize-thread sanitize-cpu
 

@@ -1,6 +1,7 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,22 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+def test_example_scripts_run_and_end_on_their_best_score(script, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    torch.manual_seed(0)
+    runpy.run_path(str(script))
+    printed = capsys.readouterr().out
+    scores = [float(score) for score in re.findall(r"([\d.]+) dB", printed)]
+    assert printed
+    assert not scores or scores[-1] == max(scores) > min(scores), printed
+
+
+def test_the_api_reference_is_current():
+    writer = runpy.run_path(str(ROOT / "scripts" / "api_reference.py"))
+    assert writer["PAGE"].read_text("utf-8") == writer["page"](), "run `make api`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
