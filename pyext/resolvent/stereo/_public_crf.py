@@ -1,1 +1,4 @@
-__all__: list[str] = []
+from resolvent._crf import Labelling
+from resolvent.stereo.crf import CRF
+
+__all__ = ["CRF", "Labelling"]
