@@ -32,7 +32,7 @@ def correlate(
     image. `reverse` looks at x + d, so `correlate(right, left, count, reverse=True)` is the right
     view's volume. The result is channels-last, and features that are too are not copied.
     """
-    return along_rows(reference.correlation_volume, left, right, count, first, reverse, outside)
+    return along_rows(_volume, left, right, count, first, reverse, outside)
 
 
 def correlate_2d(
@@ -50,7 +50,7 @@ def correlate_2d(
     the shapes of the results. `radius` may be (down, across). The table s is never stored.
     To make the best match the least, as a CRF wants it, scale one feature map by a negative number.
     """
-    return over_window(reference.correlation_search, reference.correlation_volume, before, after, radius, bias, outside)
+    return over_window(_search, _volume, before, after, radius, bias, outside)
 
 
 def _dense_picks(picks: Tensor | None) -> Tensor | None:

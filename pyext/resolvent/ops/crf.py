@@ -43,7 +43,7 @@ def crf_solve(
 
     An iteration solves all rows, then all columns. Channels-last `costs` are not copied.
     """
-    return solve_grid(reference.crf_iterate, prepare(costs, weights, p1, p2), iterations, beliefs)
+    return solve_grid(_iterate, prepare(costs, weights, p1, p2), iterations, beliefs)
 
 
 def chain_solve(
@@ -53,7 +53,7 @@ def chain_solve(
 
     `costs` is (B, L, N) and `weights` (B, N - 1). The energy is that of `crf_energy`.
     """
-    return solve_chain(reference.crf_iterate, costs, weights, p1, p2)
+    return solve_chain(_iterate, costs, weights, p1, p2)
 
 
 def _outputs(

@@ -7,7 +7,7 @@ from torch.nn.functional import pad
 from resolvent._crf import DEFAULT_ITERATIONS, Labelling, prepare, solve_chain, solve_grid
 
 # The share of its min-marginals that a pixel passes along its line. It keeps the rest.
-PASSED_ON = 0.75
+PASSED_ON = 0.85
 
 
 def crf_solve(
@@ -33,9 +33,10 @@ def crf_iterate(
     penalties = weights[..., None] * torch.stack([p1, p2], 1).view(-1, 1, 1, 1, 2)
     down, across = penalties[:, 0], penalties[:, 1].transpose(1, 2)
     messages, bounds = torch.zeros_like(costs), []
-    for _ in range(iterations):
-        unary = costs + _minorant((costs + messages).transpose(1, 2), across).transpose(1, 2)
-        messages = _minorant(unary, down)
+    for iteration in range(iterations):
+        sweep = _minorant_from_the_end if iteration % 2 else _minorant
+        unary = costs + sweep((costs + messages).transpose(1, 2), across).transpose(1, 2)
+        messages = sweep(unary, down)
         folded = unary + messages
         bounds.append(folded.amin(3).sum((1, 2)))
     usable = (costs > -torch.inf).flatten(1).all(1)
@@ -80,6 +81,10 @@ def _minorant(unary: Tensor, penalties: Tensor) -> Tensor:
         incoming = outgoing
     result[:, -1] = incoming
     return result
+
+
+def _minorant_from_the_end(unary: Tensor, penalties: Tensor) -> Tensor:
+    return _minorant(unary.flip(1), penalties.flip(1).roll(-1, 1)).flip(1)
 
 
 def _edge_costs(labels: Tensor, penalties: Tensor, count: int) -> Tensor:
