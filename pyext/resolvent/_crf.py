@@ -24,7 +24,7 @@ class Labelling(NamedTuple):
     """(B, H, W), int64."""
 
     energy: Tensor
-    """(B,): that of `labels`. Its gradient is a subgradient of the least energy if they are best."""
+    """(B,): that of `labels`. If they are best, its gradient is a subgradient of the minimum."""
 
     bound: Tensor
     """(B,): no labelling has less energy. It has no gradient."""
@@ -68,34 +68,44 @@ def prepare(costs: Tensor, weights: Tensor | None, p1: float | Tensor, p2: float
     down, across = weights[:, 0, :-1].to(dtype), weights[:, 1, :, :-1].to(dtype)
     weights = torch.stack([pad(down, (0, 0, 0, 1)), pad(across, (0, 1))], 1)
     p1, p2 = per_item("p1", p1, costs, dtype), per_item("p2", p2, costs, dtype)
-    if is_readable(weights) and is_readable(p1) and is_readable(p2):
-        if (weights < 0).any():
-            least = weights[weights < 0].min().item()
-            raise ValueError(f"weights: expected values that are not negative, got {least}")
+    if _is_readable(weights) and _is_readable(p1) and _is_readable(p2):
+        _check_range("weights", weights.detach())
+        _check_range("p2", p2.detach())
         if (p1 > p2).any():
             raise ValueError(f"p1: expected at most p2 = {p2.tolist()}, got {p1.tolist()}")
     else:
         # Reading would stall a GPU. The item's energy and bound become NaN instead.
-        weights = torch.where(weights >= 0, weights, torch.nan)
-        p1 = torch.where((p1 >= 0) & (p1 <= p2), p1, torch.nan)
+        weights = torch.where((weights >= 0) & (weights < torch.inf), weights, torch.nan)
+        p1 = torch.where((p1 >= 0) & (p1 <= p2) & (p2 < torch.inf), p1, torch.nan)
     return Model(costs.movedim(1, 3).to(dtype), weights, p1, p2)
 
 
-def is_readable(tensor: Tensor) -> bool:
+def _check_range(name: str, values: Tensor) -> None:
+    """NaN passes: it flags its own item, and must not stop the others."""
+    wrong = (values < 0) | (values == torch.inf)
+    if wrong.any():
+        raise ValueError(
+            f"{name}: expected finite values that are not negative, got {values[wrong][0].item()}"
+        )
+
+
+def _is_readable(tensor: Tensor) -> bool:
     return tensor.is_cpu and values_are_readable(tensor)
 
 
-def check_labels(name: str, labels: Tensor, costs: Tensor) -> Tensor:
+def check_labels(name: str, labels: Tensor, costs: Tensor, hint: str = "") -> Tensor:
     """As int64. `costs` is (B, H, W, L)."""
     check_tensor(name, labels, costs.device)
     if labels.is_floating_point() or labels.is_complex():
         raise TypeError(f"{name}: expected an integer dtype, got {labels.dtype}")
     check_shape(name, labels, costs.shape[:3])
     labels = labels.long()
-    if is_readable(labels) and labels.numel():
+    if _is_readable(labels) and labels.numel():
         least, most = (int(end) for end in labels.aminmax())
         if most >= costs.shape[3] or least < 0:
-            raise ValueError(f"{name}: expected 0 to {costs.shape[3] - 1}, got {least} to {most}")
+            raise ValueError(
+                f"{name}: expected 0 to {costs.shape[3] - 1}, got {least} to {most}{hint}"
+            )
     return labels
 
 

@@ -64,8 +64,8 @@ class CRF(nn.Module):
         that it finds.
 
         `target` is (B, H, W). Fractions are rounded, unless `tolerance` is 0.5 or more: a second
-        solve then finds the least E(target) within it. A pixel is unknown if its target is negative,
-        not finite or forbidden, and it then leaves the model with its edges.
+        solve then finds the least E(target) within it. A pixel is unknown if its target is
+        negative, not finite or forbidden, and it then leaves the model with its edges.
         """
         if not (0 <= margin < math.inf and truncation > 0 and tolerance >= 0):
             raise ValueError(
@@ -116,4 +116,5 @@ def _read_target(target: Tensor, volume: Tensor) -> tuple[Tensor, Tensor, Tensor
     given = target.isfinite() & (target >= 0)
     exact = torch.where(given, target, 0)
     nearest = exact.round().long() if exact.is_floating_point() else exact
-    return check_labels("target", nearest, volume), given, exact.to(volume.dtype)
+    hint = ": give the pixels to ignore a negative target"
+    return check_labels("target", nearest, volume, hint), given, exact.to(volume.dtype)
