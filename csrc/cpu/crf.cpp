@@ -1,8 +1,6 @@
 // Labels lie across vector lanes. A few lines advance together, so that one line's minimum is
 // found while the next one's labels are added up, and columns read longer runs of memory.
-#include "common/crf.h"
-
-#include "cpu/ragged.h"
+#include "cpu/crf_edge.h"
 #include "cpu/team.h"
 
 namespace rv::RV_TARGET {
@@ -11,37 +9,6 @@ namespace {
 constexpr int kBundle = 4;
 // Columns jump a whole row at each pixel, which the processor does not foresee.
 constexpr int kPixelsAhead = 4;
-
-// Over two vectors laid end to end: the second one's lanes moved up, or the first one's down.
-struct FromBelow {
-  static RV_INLINE constexpr int source(int i, int lanes) { return i + lanes - 1; }
-};
-struct FromAbove {
-  static RV_INLINE constexpr int source(int i, int) { return i + 1; }
-};
-
-// Calls body(k, values[k], the labels one lower, the labels one higher). It may overwrite
-// values[k].
-template <class V, class Body>
-RV_KERNEL_INLINE void with_neighbours(const V* values, int vectors, V beyond, Body body) {
-  V before = beyond, here = values[0];
-  for (int k = 0; k < vectors; ++k) {
-    const V after = k + 1 < vectors ? values[k + 1] : beyond;
-    body(k, here, shuffle<FromBelow>(before, here), shuffle<FromAbove>(here, after));
-    before = here, here = after;
-  }
-}
-
-// Turns values into the message across an edge, less `least`, their minimum. If no label is
-// allowed, the differences are NaN and the message is constant.
-template <class T>
-RV_KERNEL_INLINE void send(Vec<T>* values, int vectors, Vec<T> least, Penalties<T> penalties) {
-  using V = Vec<T>;
-  const V step = splat(penalties.step), jump = splat(penalties.jump);
-  with_neighbours(values, vectors, splat(kInfinity<T>), [&](int k, V here, V lower, V higher) {
-    values[k] = vector_min(vector_min(vector_min(lower, higher) + step, here) - least, jump);
-  });
-}
 
 // Lines `line`, `line + spacing` and so on, of one item.
 template <class T>
@@ -150,6 +117,8 @@ class Solver {
         const int64_t ahead = lines.pixel(member, larger<int64_t>(i - kPixelsAhead, 0));
         const T *costs = volume + pixel * count, *later_costs = volume + ahead * count;
         const V* later_messages = with_messages ? messages_at(ahead) : carried;
+        prefetch(lines.edges.along + ahead);
+        if (!with_messages) prefetch(lines.edges.beside + ahead), prefetch(op_.labels + ahead);
         V* values = carried + member * vectors;
         const auto total = visit(member, i, pixel);
         V least = infinity;
@@ -232,10 +201,10 @@ class Solver {
     };
     const auto holding = [&](int member, int64_t i, int64_t pixel) {
       const int64_t line = lines.line + member * lines.spacing;
-      const Held<T> a = Held<T>::on_side(op_, lines, lines.edges, line, pixel, -1);
-      const Held<T> b = Held<T>::on_side(op_, lines, lines.edges, line, pixel, 1);
+      const EdgeCosts<T> a(Held<T>::on_side(op_, lines, lines.edges, line, pixel, -1));
+      const EdgeCosts<T> b(Held<T>::on_side(op_, lines, lines.edges, line, pixel, 1));
       return [=, totals = totals_ + slot(member, i) * vectors](int k, V cost, V rest) {
-        return totals[k] = cost + edge_costs(a, k) + edge_costs(b, k) + rest;
+        return totals[k] = cost + a(k) + b(k) + rest;
       };
     };
     holds ? descend<false>(lines, false, holding, found)
@@ -246,30 +215,9 @@ class Solver {
         Held<T> previous{};
         if (i > 0) previous = {int(op_.labels[before]), lines.edges.on_line(pixel, before)};
         const T* totals = reinterpret_cast<const T*>(totals_ + slot(member, i) * vectors);
-        op_.labels[pixel] = follow(previous, totals, least_totals_[slot(member, i)]);
+        op_.labels[pixel] = follow(previous, totals, op_.count, least_totals_[slot(member, i)]);
       }
     }
-  }
-
-  static V edge_costs(const Held<T>& held, int k) {
-    const V distance = lane_numbers<T>() + T(k * N - held.label), square = distance * distance;
-    return square > 1 ? splat(held.penalties.jump) : square * held.penalties.step;
-  }
-
-  // The lowest of the best labels. Only a jump, which is rare, has to search.
-  int follow(const Held<T>& previous, const T* totals, T least) const {
-    int best = previous.label;
-    T cost = totals[best];
-    const T step = previous.penalties.step, jump = least + previous.penalties.jump;
-    const int lower = best - 1, higher = best + 1;
-    if (lower >= 0 && totals[lower] + step <= cost) best = lower, cost = totals[lower] + step;
-    if (higher < op_.count && totals[higher] + step < cost) {
-      best = higher, cost = totals[higher] + step;
-    }
-    if (!(jump <= cost)) return best;
-    int lowest = 0;
-    while (lowest + 1 < op_.count && totals[lowest] != least) ++lowest;
-    return jump < cost ? lowest : smaller(lowest, best);
   }
 
   void put(T* target, int k, V values) const {

@@ -32,7 +32,7 @@ struct Shifts {
 
 // Of equal scores, the shortest shift wins, and then the negative one: shifts rank 0, -1, 1, -2...
 RV_INLINE int rank_of_shift(int shift) { return shift < 0 ? -2 * shift - 1 : 2 * shift; }
-RV_INLINE int shift_of_rank(int rank) { return rank % 2 ? -(rank + 1) / 2 : rank / 2; }
+RV_INLINE int shift_of_rank(int rank) { return (rank >> 1) ^ -(rank & 1); }
 
 template <class T>
 struct CorrelationVolume : Shifts {
