@@ -85,14 +85,13 @@ struct Held {
   }
 };
 
-// Labels come from four rounds of exact line solves, each over every other line. The first trusts
-// the messages. The others hold the lines between theirs, so the energy only falls.
+// The best labels of the last sweep's columns are improved in rounds. Each solves every other line
+// exactly while it holds the lines between, so the energy only falls.
 struct Round {
   bool columns;
   int parity;
-  bool holds;
 };
 constexpr int kRounds = 4;
-RV_INLINE Round decoding_round(int round) { return {round >= 2, round % 2, round > 0}; }
+RV_INLINE Round improving_round(int round) { return {round >= 2, round % 2}; }
 
 }  // namespace rv::RV_TARGET

@@ -32,7 +32,7 @@ class Solver {
       : op_(op), team_(team), vectors_(int(ceil_div(op.count, N))) {
     const int64_t longest = larger(op.height, op.width);
     const int64_t held = larger(smaller<int64_t>(kBundle, ceil_div(op.height, 2)) * op.width,
-                                smaller<int64_t>(kBundle, ceil_div(op.width, 2)) * op.height);
+                                smaller<int64_t>(kBundle, op.width) * op.height);
     messages_ = shared.take<V>(op.is_chain() ? 0 : op.pixels() * vectors_);
     minima_ = shared.take<double>(longest);
     carried_ = own.take<V>(kBundle * vectors_);
@@ -51,8 +51,11 @@ class Solver {
     bool usable = true;
     for (int64_t half = 0; half < 2 * op_.iterations; ++half) {
       const Direction direction(op_, half % 2, half / 2 % 2);
-      T* beliefs = half + 1 == 2 * op_.iterations ? op_.beliefs : nullptr;
+      const bool is_last = half + 1 == 2 * op_.iterations;
+      T* beliefs = is_last ? op_.beliefs : nullptr;
       for_bundles(direction, 0, 1, [&](const Bundle<T>& lines) {
+        if (is_last) decode(lines, false);
+        if (is_last && !beliefs) return;
         half == 0 ? offer<true>(lines, beliefs) : offer<false>(lines, beliefs);
         share(lines, beliefs);
       });
@@ -65,9 +68,9 @@ class Solver {
       team_.sync();
     }
     for (int i = 0; i < kRounds; ++i) {
-      const Round round = decoding_round(i);
+      const Round round = improving_round(i);
       for_bundles({op_, round.columns}, round.parity, 2,
-                  [&](const Bundle<T>& lines) { decode(lines, round.holds); });
+                  [&](const Bundle<T>& lines) { decode(lines, true); });
     }
   }
 

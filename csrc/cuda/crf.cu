@@ -1,71 +1,15 @@
-// A warp walks one line, with label `lane + 32 k` in each lane's k-th register. One image has too
-// few lines to hide the latency of memory, so each warp reads several pixels ahead.
-#include "common/crf.h"
-#include "cuda/launch.cuh"
+// A warp walks one line. One image has too few lines to hide the latency of memory, so each warp
+// reads several pixels ahead.
+#include "cuda/crf_labels.cuh"
 
 namespace rv::cuda {
 namespace {
 
+using namespace crf;
+
 constexpr int kMostLabels = 1024;
 // Small blocks spread few lines over many multiprocessors.
 constexpr int kThreads = 2 * kWarp;
-
-__device__ __forceinline__ int lane() { return threadIdx.x % kWarp; }
-
-template <class T, int K>
-struct Labels {
-  T at[K];
-
-  template <class Body>
-  __device__ __forceinline__ static void each(Body body) {
-    // Too many labels for the registers stay in local memory.
-#pragma unroll(K <= 8 ? K : 1)
-    for (int k = 0; k < K; ++k) body(k, lane() + k * kWarp);
-  }
-
-  __device__ __forceinline__ static Labels load(const T* volume, int64_t pixel, int count, T rest) {
-    Labels values;
-    each([&](int k, int l) {
-      values.at[k] = volume && l < count ? volume[pixel * count + l] : rest;
-    });
-    return values;
-  }
-
-  __device__ __forceinline__ void store(T* volume, int64_t pixel, int count) const {
-    each([&](int k, int l) {
-      if (l < count) volume[pixel * count + l] = at[k];
-    });
-  }
-
-  __device__ __forceinline__ T least() const {
-    T value = kInfinity<T>;
-    each([&](int k, int) { value = fmin(value, at[k]); });
-    return warp_reduce(value, [](T a, T b) { return fmin(a, b); });
-  }
-
-  // The least of each label's own value, and a neighbour's plus `step`.
-  __device__ __forceinline__ Labels stepped(T step, int count) const {
-    Labels lower, higher, result;
-    each([&](int k, int) {
-      lower.at[k] = __shfl_sync(0xffffffffu, at[k], lane() + kWarp - 1);
-      higher.at[k] = __shfl_sync(0xffffffffu, at[k], lane() + 1);
-    });
-    each([&](int k, int l) {
-      const T below = lane() > 0 ? lower.at[k] : lower.at[(k + K - 1) % K];
-      const T above = lane() < kWarp - 1 ? higher.at[k] : higher.at[(k + 1) % K];
-      const T nearest = fmin(l > 0 ? below : kInfinity<T>, l + 1 < count ? above : kInfinity<T>);
-      result.at[k] = fmin(nearest + step, at[k]);
-    });
-    return result;
-  }
-
-  // If no label is allowed, the differences are NaN and the message is constant.
-  __device__ __forceinline__ Labels message(T least, Penalties<T> penalties, int count) const {
-    Labels result = stepped(penalties.step, count);
-    each([&](int k, int) { result.at[k] = fmin(result.at[k] - least, penalties.jump); });
-    return result;
-  }
-};
 
 // Calls use(i, fetch(i)) in order, with kDepth fetches in flight.
 template <int kDepth, class Fetch, class Use>
@@ -83,15 +27,16 @@ __device__ __forceinline__ void pipeline(int64_t length, Fetch fetch, Use use) {
   }
 }
 
-// One launch: a sweep over all lines, or a round of decoding over every other one.
+// One launch: a sweep or a decoding, over all lines or every other one.
 template <class T>
 struct Pass {
   Direction direction;
   int first_line, spacing;
-  bool reads_messages, holds;
-  T* messages;
-  T* beliefs;      // or null
-  double* minima;  // (batch, lines), or null
+  bool holds;
+  const T* messages;  // or null
+  T* written;         // totals, or offers and then new messages; it may be `messages`
+  T* beliefs;         // or null
+  double* minima;     // (batch, lines), or null
 
   RV_INLINE int64_t lines() const { return ceil_div(direction.lines - first_line, spacing); }
 };
@@ -99,7 +44,8 @@ struct Pass {
 template <class T, int K>
 struct Line {
   using Values = Labels<T, K>;
-  static constexpr int kDepth = K <= 2 ? 4 : 1;
+  // More labels, or double precision, leave too few registers for a deep queue.
+  static constexpr int kDepth = K <= 2 && sizeof(T) == 4 ? 4 : 1;
 
   struct Pixel {
     Values first, second;
@@ -122,15 +68,15 @@ struct Line {
     return exists ? edges.along[smaller(pixel(i), pixel(i + 1))] : 0;
   }
 
-  // Dynamic programming from the line's end. Leaves the totals, or else the offers, in the place of
-  // the messages, and returns the line's minimum, which is NaN if a cost is NaN or -inf.
+  // Dynamic programming from the line's end. Writes the totals, or else the offers, and returns the
+  // line's minimum, which is NaN if a cost is NaN or -inf.
   template <bool kDecodes>
   __device__ __forceinline__ double descend() const {
     const int64_t last = pass.direction.length - 1;
     const auto fetch = [&](int64_t n) {
       const int64_t p = pixel(last - n);
       Pixel read{Values::load(op.costs, p, op.count, kInfinity<T>),
-                 Values::load(pass.reads_messages ? pass.messages : nullptr, p, op.count, 0),
+                 Values::load(pass.messages, p, op.count, 0),
                  weight(last - n - 1),
                  {}};
       for (int side = 0; kDecodes && pass.holds && side < 2; ++side) {
@@ -141,28 +87,29 @@ struct Line {
     Values rest{};
     double minimum = 0;
     bool flawed = false;
-    pipeline<kDepth>(last + 1, fetch, [&](int64_t n, const Pixel& read) {
-      Values unary, totals, offers;
-      Values::each([&](int k, int l) {
-        flawed |= !(read.first.at[k] > -kInfinity<T>);
-        unary.at[k] = read.first.at[k] + read.second.at[k];
-        for (int side = 0; kDecodes && side < 2; ++side) {
-          unary.at[k] += read.sides[side].penalties.at(l - read.sides[side].label);
-        }
-        totals.at[k] = unary.at[k] + rest.at[k];
-        offers.at[k] = T(kPassedOn) * unary.at[k] - T(1 - kPassedOn) * rest.at[k];
-      });
-      (kDecodes ? totals : offers).store(pass.messages, pixel(last - n), op.count);
-      if (!kDecodes && pass.beliefs) unary.store(pass.beliefs, pixel(last - n), op.count);
-      const T least = totals.least();
-      minimum += least;
-      rest = totals.message(least, edges.scaled(read.weight), op.count);
-    });
+    pipeline<kDecodes ? (kDepth + 1) / 2 : kDepth>(
+        last + 1, fetch, [&](int64_t n, const Pixel& read) {
+          Values unary, totals, offers;
+          Values::each([&](int k, int l) {
+            flawed |= !(read.first.at[k] > -kInfinity<T>);
+            unary.at[k] = read.first.at[k] + read.second.at[k];
+            for (int side = 0; kDecodes && side < 2; ++side) {
+              unary.at[k] += read.sides[side].penalties.at(l - read.sides[side].label);
+            }
+            totals.at[k] = unary.at[k] + rest.at[k];
+            offers.at[k] = T(kPassedOn) * unary.at[k] - T(1 - kPassedOn) * rest.at[k];
+          });
+          (kDecodes ? totals : offers).store(pass.written, pixel(last - n), op.count);
+          if (!kDecodes && pass.beliefs) unary.store(pass.beliefs, pixel(last - n), op.count);
+          const T least = totals.least();
+          minimum += least;
+          rest = totals.message(least, edges.scaled(read.weight), op.count);
+        });
     return warp_sum(flawed ? 1 : 0) ? nan("") : minimum;
   }
 
   __device__ __forceinline__ Pixel stored(int64_t i, int64_t edge) const {
-    return {Values::load(pass.messages, pixel(i), op.count, kInfinity<T>),
+    return {Values::load(pass.written, pixel(i), op.count, kInfinity<T>),
             Values::load(pass.beliefs, pixel(i), op.count, 0),
             weight(edge),
             {}};
@@ -180,7 +127,7 @@ struct Line {
       Values::each([&](int k, int) { kept.at[k] = -outgoing.at[k]; });
       kept = kept.stepped(penalties.step, op.count);
       Values::each([&](int k, int) { read.second.at[k] += kept.at[k] += incoming.at[k]; });
-      kept.store(pass.messages, pixel(i), op.count);
+      kept.store(pass.written, pixel(i), op.count);
       if (pass.beliefs) read.second.store(pass.beliefs, pixel(i), op.count);
       incoming = outgoing;
     });
@@ -256,28 +203,28 @@ void solve(Context& context, const CrfSolve<T>& op) {
     messages = arena.take<T>(op.batch * op.pixels() * op.count);
     return arena.take<double>(sweeps * op.batch * lines);
   });
-  if (op.is_chain()) {
-    run_pass<true>(context, op, {{op, false}, 0, 1, false, false, messages, nullptr, minima});
-  } else {
-    for (int64_t i = 0; i < sweeps; ++i) {
-      const Direction rows(op, false, i % 2), columns(op, true, i % 2);
-      T* beliefs = i + 1 == sweeps ? op.beliefs : nullptr;
-      double* found = minima + i * op.batch * lines;
-      run_pass<false>(context, op, {rows, 0, 1, i > 0, false, messages, nullptr, nullptr});
-      run_pass<false>(context, op, {columns, 0, 1, true, false, messages, beliefs, found});
+  const auto pass = [&](Direction direction, const T* read, double* found) {
+    return Pass<T>{direction, 0, 1, false, read, messages, nullptr, found};
+  };
+  if (op.is_chain()) run_pass<true>(context, op, pass({op, false}, nullptr, minima));
+  for (int64_t i = 0; !op.is_chain() && i < sweeps; ++i) {
+    run_pass<false>(context, op,
+                    pass({op, false, i % 2 == 1}, i > 0 ? messages : nullptr, nullptr));
+    Pass<T> columns = pass({op, true, i % 2 == 1}, messages, minima + i * op.batch * lines);
+    if (i + 1 == sweeps) {
+      // The beliefs still need the messages, so their own memory holds the totals meanwhile.
+      Pass<T> decoding = columns;
+      if (op.beliefs) decoding.written = op.beliefs;
+      run_pass<true>(context, op, decoding);
+      columns.beliefs = op.beliefs;
     }
-    for (int i = 0; i < kRounds; ++i) {
-      const Round round = decoding_round(i);
-      run_pass<true>(context, op,
-                     {{op, round.columns},
-                      round.parity,
-                      2,
-                      !round.holds,
-                      round.holds,
-                      messages,
-                      nullptr,
-                      nullptr});
-    }
+    if (i + 1 < sweeps || op.beliefs) run_pass<false>(context, op, columns);
+  }
+  for (int i = 0; !op.is_chain() && i < kRounds; ++i) {
+    const Round round = improving_round(i);
+    run_pass<true>(
+        context, op,
+        {{op, round.columns}, round.parity, 2, true, nullptr, messages, nullptr, nullptr});
   }
   launch(context, plan_grid(context, op.batch * op.iterations, lines), add_bounds<T>, op, minima,
          sweeps, lines);

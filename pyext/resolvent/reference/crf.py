@@ -1,5 +1,8 @@
 """The grid CRF's dual solver. All the lines of one direction advance together, along axis 1."""
 
+from collections.abc import Callable
+from functools import partial
+
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -34,16 +37,15 @@ def crf_iterate(
     down, across = penalties[:, 0], penalties[:, 1].transpose(1, 2)
     messages, bounds = torch.zeros_like(costs), []
     for iteration in range(iterations):
-        sweep = _minorant_from_the_end if iteration % 2 else _minorant
+        sweep = partial(_from_the_end, _minorant) if iteration % 2 else _minorant
         unary = costs + sweep((costs + messages).transpose(1, 2), across).transpose(1, 2)
         messages = sweep(unary, down)
         folded = unary + messages
         bounds.append(folded.amin(3).sum((1, 2)))
     usable = (costs > -torch.inf).flatten(1).all(1)
-    labels = torch.zeros_like(costs[..., 0], dtype=torch.int64)
-    rows, columns = costs.transpose(1, 2), labels.transpose(1, 2)
-    columns[:, :, ::2] = _best((costs + messages).transpose(1, 2)[:, :, ::2], across[:, :, ::2])
-    _improve(columns, rows, across, down.transpose(1, 2), 1)
+    labels = _best(unary, down) if iterations % 2 else _from_the_end(_best, unary, down)
+    for parity in (0, 1):
+        _improve(labels.mT, costs.transpose(1, 2), across, down.transpose(1, 2), parity)
     for parity in (0, 1):
         _improve(labels, costs, down, across.transpose(1, 2), parity)
     history = torch.where(usable[:, None], torch.stack(bounds, 1), torch.nan)
@@ -83,8 +85,8 @@ def _minorant(unary: Tensor, penalties: Tensor) -> Tensor:
     return result
 
 
-def _minorant_from_the_end(unary: Tensor, penalties: Tensor) -> Tensor:
-    return _minorant(unary.flip(1), penalties.flip(1).roll(-1, 1)).flip(1)
+def _from_the_end(walk: Callable[..., Tensor], unary: Tensor, penalties: Tensor) -> Tensor:
+    return walk(unary.flip(1), penalties.flip(1).roll(-1, 1)).flip(1)
 
 
 def _edge_costs(labels: Tensor, penalties: Tensor, count: int) -> Tensor:
