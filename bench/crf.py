@@ -1,9 +1,11 @@
 """Correlation volumes and CRF inference, beside SGBM, graph cuts and plain PyTorch.
 
-Run by itself, it prints how the solver's gap closes. RESOLVENT_DATA must name the real data.
+Run by itself, it prints how the solver's gap closes, and the 2-D search's memory. That needs
+RESOLVENT_DATA.
 """
 
 import os
+import resource
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -43,7 +45,7 @@ def _energy(costs: Tensor, labels: Tensor) -> float:
 
 
 def _excess(costs: Tensor, labels: Tensor, bound: float) -> float:
-    """Relative to the energy that the edges add to the cheapest labels, which no offset changes."""
+    """In percent, with both measured from the cheapest labels' costs, so that no offset matters."""
     return 100 * (_energy(costs, labels) - bound) / (bound - float(costs.amin(1).sum()))
 
 
@@ -63,10 +65,10 @@ def _inference(pair: list[Tensor], graph_cuts: bool) -> Comparison:
             lambda: aexpansion_grid(unary, table, cycles), lambda x: torch.from_numpy(x)[None]
         )
 
-    def sgbm() -> Contender:
+    def sgbm(mode: int) -> Contender:
         images = [(image.movedim(0, 2) * 255).round().byte().contiguous().numpy() for image in pair]
         cv2.setNumThreads(torch.get_num_threads())
-        matcher = cv2.StereoSGBM_create(0, LABELS, 3, 8 * 27, 32 * 27)
+        matcher = cv2.StereoSGBM_create(0, LABELS, 3, 8 * 27, 32 * 27, mode=mode)
         # It minimises another energy, so only its time compares.
         return Contender(lambda: matcher.compute(*images), lambda _: None)
 
@@ -82,7 +84,8 @@ def _inference(pair: list[Tensor], graph_cuts: bool) -> Comparison:
         return {
             "Resolvent, 1 iteration": solve(rv.ops, 1),
             "Resolvent, 5": solve(rv.ops, 5),
-            "OpenCV SGBM, whole run": sgbm(),
+            "OpenCV SGBM, whole run": sgbm(cv2.STEREO_SGBM_MODE_SGBM),
+            "OpenCV SGBM, 3-way mode": sgbm(cv2.STEREO_SGBM_MODE_SGBM_3WAY),
             "reference, 1 iteration": solve(rv.reference, 1),
         }
 
@@ -176,7 +179,18 @@ def comparisons() -> Iterator[Comparison]:
         yield _inference(pair, graph_cuts=True)
 
 
-def main() -> None:
+def _print_memory() -> None:
+    """Radii rise, so the process's peak is each one's own."""
+    before, after = torch.randn(2, 1, 375, 450, CHANNELS).movedim(4, 2)
+    start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    for radius in (16, 32, 64):
+        rv.ops.correlate_2d(before, after, radius)
+        peak = 1024 * (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - start)
+        table = 4 * 375 * 450 * (2 * radius + 1) ** 2
+        print(f"radius {radius}: {peak / 1e6:.0f} MB; the whole table has {table / 1e6:.0f} MB")
+
+
+def _print_gaps() -> None:
     costs = _costs(_pair(Path(os.environ["RESOLVENT_DATA"])))
     cheapest = float(costs.amin(1).sum())
     print("iterations  energy  bound  gap, all less the cheapest labels' costs")
@@ -187,4 +201,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    _print_memory()
+    _print_gaps()

@@ -50,11 +50,12 @@ class Model(NamedTuple):
         return unary + self.edge_energies(labels).sum((1, 2, 3))
 
     def edge_energies(self, labels: Tensor) -> Tensor:
-        distances = (
-            torch.stack([labels.roll(-1, 1), labels.roll(-1, 2)], 1) - labels[:, None]
-        ).abs()
+        # Arithmetic on floats is several times quicker than comparing and selecting int64.
+        x = labels.to(self.weights.dtype)
+        distances = (torch.stack([x.roll(-1, 1), x.roll(-1, 2)], 1) - x[:, None]).abs().clamp(max=2)
+        jumps = (distances - 1).clamp(min=0)
         p1, p2 = self.p1.view(-1, 1, 1, 1), self.p2.view(-1, 1, 1, 1)
-        return self.weights * torch.where(distances > 1, p2, p1 * distances)
+        return self.weights * torch.addcmul(p2 * jumps, p1, distances.sub(jumps, alpha=2))
 
 
 def prepare(costs: Tensor, weights: Tensor | None, p1: float | Tensor, p2: float | Tensor) -> Model:
@@ -82,6 +83,8 @@ def prepare(costs: Tensor, weights: Tensor | None, p1: float | Tensor, p2: float
 
 def _check_range(name: str, values: Tensor) -> None:
     """NaN passes: it flags its own item, and must not stop the others."""
+    if values.numel() == 0 or all(0 <= end < torch.inf for end in values.aminmax()):
+        return
     wrong = (values < 0) | (values == torch.inf)
     if wrong.any():
         raise ValueError(

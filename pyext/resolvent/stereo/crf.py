@@ -112,9 +112,11 @@ class CRF(nn.Module):
 def _read_target(target: Tensor, volume: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The nearest labels, where they are given, and the target unrounded."""
     check_tensor("target", target, volume.device)
+    if target.is_complex():
+        raise TypeError(f"target: expected an integer or real dtype, got {target.dtype}")
     target = target.detach()
     given = target.isfinite() & (target >= 0)
     exact = torch.where(given, target, 0)
-    nearest = exact.round().long() if exact.is_floating_point() else exact
+    nearest = exact.round().float().clamp(max=2**30).long() if exact.is_floating_point() else exact
     hint = ": give the pixels to ignore a negative target"
     return check_labels("target", nearest, volume, hint), given, exact.to(volume.dtype)
