@@ -9,6 +9,7 @@
 #include "bindings/fft_filter.h"
 #include "bindings/patches.h"
 #include "bindings/radon.h"
+#include "bindings/relevance.h"
 #include "bindings/sense.h"
 #include "bindings/tv.h"
 
@@ -51,6 +52,7 @@ PYBIND11_MODULE(RV_MODULE, m) {
   bind_fft_filter(m);
   bind_patches(m);
   bind_radon(m);
+  bind_relevance(m);
   bind_sense(m);
   bind_tv(m);
 }

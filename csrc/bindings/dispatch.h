@@ -36,6 +36,17 @@ inline InstructionSet widest_instruction_set() {
 inline std::atomic<InstructionSet> instruction_set{widest_instruction_set()};
 
 template <class Op>
+void dispatch_cpu(Context& context, const Op& op) {
+#ifdef RV_WITH_AVX512
+  if (instruction_set == kAvx512) return run(avx512::Tag{}, context, op);
+#endif
+#ifdef RV_WITH_AVX2
+  if (instruction_set == kAvx2) return run(avx2::Tag{}, context, op);
+#endif
+  run(baseline::Tag{}, context, op);
+}
+
+template <class Op>
 void dispatch(Call& call, const Op& op) {
   const py::gil_scoped_release unlocked;
 #ifdef RV_EMULATED
@@ -51,13 +62,7 @@ void dispatch(Call& call, const Op& op) {
         "or move the tensors to the CPU.");
 #endif
   }
-#ifdef RV_WITH_AVX512
-  if (instruction_set == kAvx512) return run(avx512::Tag{}, call, op);
-#endif
-#ifdef RV_WITH_AVX2
-  if (instruction_set == kAvx2) return run(avx2::Tag{}, call, op);
-#endif
-  run(baseline::Tag{}, call, op);
+  dispatch_cpu(call, op);
 #endif
 }
 

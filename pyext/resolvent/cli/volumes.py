@@ -24,6 +24,9 @@ def solved_slices(
     settings: Mapping[str, object],
     shape: tuple[int, ...],
     dtype: np.dtype,
+    *,
+    noun: str = "slice",
+    activity: str = "Reconstructing",
 ) -> Iterator[Checkpoint]:
     """Give a checkpoint with `solve(n)` for each n along the first axis of `shape`.
 
@@ -40,20 +43,20 @@ def solved_slices(
         if done.was_stale:
             note(f"{partial} came from other input, options or software; starting again")
         elif len(done):
-            note(f"continuing after slice {len(done)} of {total}, from {partial}")
+            note(f"continuing after {noun} {len(done)} of {total}, from {partial}")
         try:
-            _solve_remaining(solve, done, total)
+            _solve_remaining(solve, done, total, activity)
             yield done
         except KeyboardInterrupt as interruption:
             if len(done):
                 interruption.add_note(
-                    f"{len(done)} of {total} slices are kept in {partial}, "
+                    f"{len(done)} of {total} {noun}s are kept in {partial}, "
                     "and the same command continues from there"
                 )
             raise
 
 
-def _solve_remaining(solve: Callable[[int], np.ndarray], done: Checkpoint, total: int) -> None:
+def _solve_remaining(solve: Callable[[int], np.ndarray], done: Checkpoint, total: int, activity: str) -> None:
     early: dict[int, np.ndarray | Exception] = {}
 
     def keep(number: int, outcome: np.ndarray | Exception) -> None:
@@ -65,7 +68,7 @@ def _solve_remaining(solve: Callable[[int], np.ndarray], done: Checkpoint, total
             done.append(following)
             advance()
 
-    with progress_bar("Reconstructing", total, len(done)) as advance:
+    with progress_bar(activity, total, len(done)) as advance:
         share(solve, range(len(done), total), keep)
 
 
