@@ -2,7 +2,7 @@
 // re-estimates the feature that gains most, and all three are one rank-one update.
 #include "ops/relevance.h"
 
-#include "cpu/simd.h"
+#include "cpu/rows.h"
 
 namespace rv::RV_TARGET {
 namespace {
@@ -11,34 +11,7 @@ namespace {
 constexpr double kIndependent = 1e-10;
 // A residual energy below this share of the targets' is rounding error.
 constexpr double kResolution = 1e-13;
-
-// out = Σ weights[k × step] × rows[k], with the sums in registers.
-void combine(const double* weights, int64_t step, const double* rows, int64_t count, int64_t width,
-             double* out) {
-  constexpr int N = kLanes<double>;
-  if (width < N) {
-    for (int64_t i = 0; i < width; ++i) {
-      out[i] = 0;
-      for (int64_t k = 0; k < count; ++k) out[i] += weights[k * step] * rows[k * width + i];
-    }
-    return;
-  }
-  for (int64_t start = 0; start < width; start += 4 * N) {
-    int64_t at[4];  // vectors past the end move back, and repeat some work
-    Vec<double> sums[4] = {};
-    for (int j = 0; j < 4; ++j) at[j] = smaller(start + j * N, width - N);
-    for (int64_t k = 0; k < count; ++k) {
-#pragma GCC unroll 4
-      for (int j = 0; j < 4; ++j) sums[j] += weights[k * step] * load(rows + k * width + at[j]);
-    }
-#pragma GCC unroll 4
-    for (int j = 0; j < 4; ++j) store(out + at[j], sums[j]);
-  }
-}
-
-void add_scaled(double* __restrict out, double factor, const double* __restrict x, int64_t count) {
-  for (int64_t i = 0; i < count; ++i) out[i] += factor * x[i];
-}
+constexpr double kMostLogOdds = 50;
 
 struct Step {
   double gain;
@@ -115,10 +88,7 @@ class Machine {
       for (int64_t k = 0; k < op_.room; ++k) row[k] = 0;
       for (int64_t k = 0; k < p; ++k) direction_[k] = products(k)[feature];
       for (int64_t k = 0; k < p; ++k) {
-        double overlap = 0;
-#pragma omp simd reduction(+ : overlap)
-        for (int64_t j = 0; j <= k; ++j) overlap += root(k)[j] * direction_[j];
-        add_scaled(row, -overlap, root(k), k + 1);
+        add_scaled(row, -inner(root(k), direction_, k + 1), root(k), k + 1);
       }
       row[p] = 1;
       op_.mean[p] = covariance(p)[p] = 0;
@@ -226,6 +196,39 @@ class Machine {
 
 void run(Tag, Context& context, const RelevanceFit& op) {
   carve(context, [&](Arena& arena) { return Machine(op, arena); }).fit();
+}
+
+void run(Tag, Context& context, const RelevanceDraw& op) {
+  const int64_t width = op.features + 1;
+  double* odds = carve(context, [&](Arena& arena) { return arena.take<double>(op.features); });
+  const auto variance = [&](int64_t i) { return 1 / (larger(0.0, op.sparsity[i]) + op.precision); };
+  int64_t trial = op.features;
+  if (op.precision > 0) {
+    for (int64_t i = 0; i < op.features; ++i) {
+      const double v = variance(i), score = op.quality[i] * v * op.quality[i] / op.noise_variance;
+      odds[i] = __builtin_sqrt(v * op.precision) * __builtin_exp(smaller(score / 2, kMostLogOdds));
+    }
+    for (int64_t p = 0; p < op.size; ++p) odds[op.active[p]] = 0;
+    double total = op.features;
+    for (int64_t i = 0; i < op.features; ++i) total += odds[i];
+    double left = op.uniform * total;
+    for (trial = 0; trial < op.features && (left -= odds[trial]) >= 0;) ++trial;
+  }
+
+  for (int64_t i = 0; i < op.features; ++i) op.weights[i] = 0;
+  if (trial < op.features) {
+    const double v = variance(trial);
+    op.weights[trial] = op.quality[trial] * v + __builtin_sqrt(v) * op.noise[op.size];
+  }
+  for (int64_t p = 0; p < op.size; ++p) {
+    const double* row = op.root + p * op.size;
+    double deviation = op.noise[p];
+    for (int64_t k = 0; trial < op.features && k <= p; ++k) {
+      deviation -= row[k] * op.products[k * width + trial] * op.weights[trial];
+    }
+    op.weights[op.active[p]] += op.mean[p];
+    for (int64_t k = 0; k <= p; ++k) op.weights[op.active[k]] += deviation * row[k];
+  }
 }
 
 }  // namespace rv::RV_TARGET

@@ -1,4 +1,4 @@
-// Arguments of the relevance vector machine's fit (see cpu/relevance.cpp). It has no CUDA side.
+// Arguments of the bandits' kernels (cpu/relevance.cpp, cpu/whitened.cpp), which have no CUDA side.
 #pragma once
 
 #include "kernel.h"
@@ -33,9 +33,45 @@ struct RelevanceFit {
   RelevanceResult* result;
 };
 
-#define RV_DECLARE_RELEVANCE_IN(target)                 \
-  namespace target {                                    \
-  void run(Tag, Context& context, const RelevanceFit&); \
+// A draw of the active weights. With a positive `precision`, one more feature may first be drawn
+// as relevant, with that prior precision, at even prior odds against there being none.
+struct RelevanceDraw {
+  int64_t features, size;
+  const int64_t* active;
+  const double *mean, *root, *products, *sparsity, *quality;  // as above, with no spare room
+  double noise_variance, precision;
+  double uniform;       // in [0, 1)
+  const double* noise;  // (size + 1,): Gaussian, with the noise's spread
+  double* weights;      // (features,)
+};
+
+// Z = W [X y], where WᵀW is the inverse of I + floor × XXᵀ.
+struct Whitened {
+  int64_t rows, features, capacity;
+  double floor;
+  double* table;     // (capacity, features + 1): Z
+  double* whitener;  // (capacity, capacity): W, lower triangular
+};
+
+struct WhitenedAppend {
+  Whitened data;
+  const double* row;  // (features + 1,)
+  double* totals;     // (2, features + 1), in and out: the diagonal and the last row of ZᵀZ
+};
+
+// A draw from the prior, corrected by the misfit of data simulated from it: a posterior draw.
+struct WhitenedDraw {
+  Whitened data;
+  const double* noise;  // (features + rows,): Gaussian, with the noise's spread
+  double* weights;      // (features,): the prior mean in, the draw out
+};
+
+#define RV_DECLARE_RELEVANCE_IN(target)                   \
+  namespace target {                                      \
+  void run(Tag, Context& context, const RelevanceFit&);   \
+  void run(Tag, Context& context, const RelevanceDraw&);  \
+  void run(Tag, Context& context, const WhitenedAppend&); \
+  void run(Tag, Context& context, const WhitenedDraw&);   \
   }
 RV_DECLARE_RELEVANCE_IN(baseline)
 RV_DECLARE_RELEVANCE_IN(avx2)

@@ -15,6 +15,10 @@ MAX_DIM = 2**24
 
 
 def as_array(name: str, value: ArrayLike, keep_single: bool = False) -> Array:
+    if type(value) is np.ndarray and value.dtype == np.float64:
+        return value
+    if isinstance(value, float):
+        return np.array(value)
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu()
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy()

@@ -4,7 +4,6 @@ import numpy as np
 
 from resolvent._checks import check_count
 from resolvent.bandits.arrays import Array, check_number
-from resolvent.bandits.observations import Observations
 from resolvent.bandits.ridge import OFUL
 
 
@@ -21,10 +20,10 @@ class EpochSparseOFUL(OFUL):
         noise_std: float | None = None,
         seed: int | None = None,
         *,
-        explore_rounds: int = 50,
-        threshold: float = 1.5,
+        explore_rounds: int = 20,
+        threshold: float = 1.0,
         exploration: float = 1.0,
-        ridge: float = 1.0,
+        ridge: float | None = None,
     ) -> None:
         super().__init__(dim, noise_std, seed, exploration=exploration, ridge=ridge)
         self.explore_rounds = check_count("explore_rounds", explore_rounds, 1)
@@ -73,6 +72,6 @@ class EpochSparseOFUL(OFUL):
         return np.flatnonzero((scores > 0) & (scores >= min(self.threshold, scores.max())))
 
     def _narrow(self) -> None:
-        self._data = Observations(len(self.support), 1 / self.ridge)
+        self._start(len(self.support))
         self._explored = [np.zeros((0, self.dim + 1))]
         self._forget_arms()

@@ -6,20 +6,21 @@ import numpy as np
 
 from resolvent.bandits.arrays import LARGEST, Array
 from resolvent.bandits.state import Stateful
+from resolvent.ops import _native
 
 # Beyond this, I + ρXXᵀ loses its I to rounding.
 MAX_STRENGTH = 1e8
 _SPARE_ROWS = 48
 _BLOCK_COLUMNS = 1024
 # Up to here, appending rows one by one costs less than factorising them together.
-_FEW_ROWS = 4
+_FEW_ROWS = 8
 
 
 class Observations(Stateful):
     """Rows [X y] under the prior θ ~ N(0, σ² ρ I), whitened: Z = W [X y], WᵀW = (I + ρXXᵀ)⁻¹.
 
     W is lower triangular, so a new observation appends a row to Z and to W. Once there are
-    clearly more rows than features, a QR factor stands in for them. So time and memory go with
+    clearly more rows than features, a triangular factor stands in for them. So time and memory go with
     dim × min(count, dim), and no dim × dim matrix exists while the data are fewer.
 
     ρ is `strength` over the mean squared norm of the rows of X, to within a factor of two.
@@ -49,25 +50,23 @@ class Observations(Stateful):
         count, limit = len(rows), self.dim + 1 + max(_SPARE_ROWS, self.dim // 4)
         self.count += count
         if self.strength:
-            self.energy += float(np.vdot(rows[:, :-1], rows[:, :-1]))
+            self.energy += float(np.vdot(features := rows[:, :-1], features))
             if not 0.5 < self.floor * self.energy / (self.count * self.strength) < 2:
                 self.set_strength(self.strength)
         if count > limit:
-            rows = np.linalg.qr(rows, "r")
+            rows = _condensed(rows)
         if self._rows + len(rows) > limit and self._rows > self.dim + 1:
             self._compress()
         start = self._rows
-        if not self.floor:
+        if self.floor and len(rows) <= _FEW_ROWS:
             self._resize(start + len(rows))
-            self._table[start : self._rows] = rows
-        elif len(rows) <= _FEW_ROWS:
-            for row in rows:
-                self._append(row)
+            for k in range(len(rows)):
+                _native.kernels.whitened_append(
+                    self._table, self._whitener, start + k, self.floor, rows[k], self.totals
+                )
         else:
             self._append_block(rows)
-        added = self.table[start:]
-        self._tally(added)
-        return added
+        return self._table[start : self._rows]
 
     def set_strength(self, strength: float) -> None:
         self.strength = strength
@@ -77,23 +76,13 @@ class Observations(Stateful):
     def ridge_mean(self) -> Array:
         return self.floor * self.totals[1, :-1]
 
-    def draw(self, centre: Array | float, scale: float, rng: np.random.Generator) -> Array:
-        """θ for the prior mean `centre`, with its spread as if σ were `scale`.
-
-        A draw from the prior is corrected by the misfit of data simulated from it.
-        """
-        noise = rng.standard_normal(self.dim + 1 + self._rows)
-        noise *= scale
-        weights = noise[: self.dim + 1]
-        weights *= math.sqrt(self.floor)
-        weights[:-1] += centre
-        weights[-1] = -1
-        table = self.table
-        misfit = table @ weights
-        misfit += self.whitener @ noise[self.dim + 1 :]
-        misfit *= self.floor
-        weights -= misfit @ table
-        return weights[:-1]
+    def draw(self, centre: Array, scale: float, rng: np.random.Generator) -> Array:
+        """θ for the prior mean `centre`, which it overwrites, spread as if σ were `scale`."""
+        noise = rng.normal(0, scale, self.dim + self._rows)
+        _native.kernels.whitened_draw(
+            self._table, self._whitener, self._rows, self.floor, noise, centre
+        )
+        return centre
 
     def ridge_variances(self, arms: Array) -> Array:
         """xᵀ(I/ρ + XᵀX)⁻¹x for each arm."""
@@ -119,27 +108,20 @@ class Observations(Stateful):
         self._resize(rows)
         self.table[:], self.whitener[:] = state["table"], whitener
 
-    def _append(self, row: Array) -> None:
-        old, arm = self._rows, row[:-1]
-        self._resize(old + 1)
-        table = self._table[:old]
-        overlaps = table[:, :-1] @ arm
-        overlaps *= -self.floor
-        scale = max(1.0, 1 + self.floor * (arm @ arm) - overlaps @ overlaps) ** -0.5
-        np.multiply(row + overlaps @ table, scale, out=self._table[old])
-        np.multiply(overlaps @ self._whitener[:old, :old], scale, out=self._whitener[old, :old])
-        self._whitener[old, old] = scale
-
     def _append_block(self, rows: Array) -> None:
-        old, arms = self._rows, rows[:, :-1]
-        overlaps = self.floor * (arms @ self.table[:, :-1].T)
-        fresh, mixing = rows - overlaps @ self.table, -overlaps @ self.whitener
-        # A sum of squares: the shorter I + ρAAᵀ - overlaps overlapsᵀ cancels.
-        spread = self.floor * (fresh[:, :-1] @ fresh[:, :-1].T) + mixing @ mixing.T
-        scale = _inverse_root(np.eye(len(rows)) + spread)
+        old = self._rows
+        if self.floor:
+            overlaps = self.floor * (rows[:, :-1] @ self.table[:, :-1].T)
+            rows, mixing = rows - overlaps @ self.table, -overlaps @ self.whitener
+            # The new rows' covariance as a sum of squares, which cannot cancel.
+            spread = self.floor * (rows[:, :-1] @ rows[:, :-1].T) + mixing @ mixing.T
+            scale = _inverse_root(np.eye(len(rows)) + spread)
+            rows, mixing = scale @ rows, np.hstack([scale @ mixing, scale])
         self._resize(old + len(rows))
-        self.table[old:] = scale @ fresh
-        self.whitener[old:] = np.hstack([scale @ mixing, scale])
+        self.table[old:] = rows
+        if self.floor:
+            self.whitener[old:] = mixing
+        self._tally(rows)
 
     def _whiten(self, floor: float) -> None:
         table = self.table
@@ -158,7 +140,7 @@ class Observations(Stateful):
 
     def _compress(self) -> None:
         floor = self.floor
-        rows = np.linalg.qr(_invert_lower(self.whitener) @ self.table if floor else self.table, "r")
+        rows = _condensed(_invert_lower(self.whitener) @ self.table if floor else self.table)
         self._rows = 0
         self._resize(len(rows))
         self.table[:] = rows
@@ -177,11 +159,16 @@ class Observations(Stateful):
         self._rows = rows
 
     def _tally(self, rows: Array) -> None:
-        if len(rows) == 1:
-            self.totals[0] += rows[0] ** 2
-        else:
-            self.totals[0] += np.einsum("ij,ij->j", rows, rows)
+        self.totals[0] += np.einsum("ij,ij->j", rows, rows)
         self.totals[1] += np.dot(rows[:, -1], rows)
+
+
+def _condensed(rows: Array) -> Array:
+    """A square table with the same Gram matrix."""
+    try:
+        return np.linalg.cholesky(rows.T @ rows).T.copy()
+    except np.linalg.LinAlgError:
+        return np.linalg.qr(rows, "r").copy()
 
 
 def _inverse_root(matrix: Array) -> Array:

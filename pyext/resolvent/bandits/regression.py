@@ -182,14 +182,12 @@ class RelevanceVectorRegressor(Saved):
         return self
 
     def _contrasts(self, rows: Array) -> Array:
-        """Each row against the mean of those before it: independent, and free of the intercept."""
+        """Orthonormal differences of the rows, which are free of the intercept."""
         if not self._seen:
-            self._means = rows[0].copy()
+            self._means = rows[0].copy()  # so that a constant column gives exact zeros
         rows -= self._means
-        earlier = self._seen + np.arange(len(rows))[:, None]
-        sums = rows.cumsum(0)
-        self._means = self._means + sums[-1] / (self._seen + len(rows))
-        sums[:-1] /= earlier[1:]
-        rows[1:] -= sums[:-1]
-        rows *= np.sqrt(earlier / (earlier + 1))
+        count, shift = len(rows), rows.mean(0)
+        self._means = self._means + shift * (count / (self._seen + count))
+        rows[1:] -= (rows[0] + math.sqrt(count) * shift) / (1 + math.sqrt(count))
+        rows[0] = shift * math.sqrt(self._seen * count / (self._seen + count))
         return rows if self._seen else rows[1:]

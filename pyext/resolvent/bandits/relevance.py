@@ -47,7 +47,7 @@ class RelevanceModel(Stateful):
         floor = self.data.floor
         added = self.data.add(rows)
         if self.data.floor == floor:
-            self.products += np.dot(added.take(self.active, 1).T, added)
+            self.products += added.take(self.active, 1).T.dot(added)
         else:
             self._renew_products()
 
@@ -86,17 +86,18 @@ class RelevanceModel(Stateful):
         mean[self.active] += self.active_mean
         return mean
 
-    def draw(
-        self, scale: float, rng: np.random.Generator, extra: tuple[int, float] | None = None
-    ) -> Array:
-        """θ from 5.6, spread as if σ were `scale`. `extra` adds a weight to a pruned feature."""
-        centre = np.zeros(self.data.dim)
-        deviation = rng.normal(0, scale, len(self.active))
-        if extra:
-            feature, weight = extra
-            centre[feature] = weight
-            deviation -= weight * self.root.dot(self.products[:, feature])
-        centre[self.active] = self.active_mean + deviation.dot(self.root)
+    def draw(self, scale: float, rng: np.random.Generator, precision: float = 0.0) -> Array:
+        """θ from 5.6, spread as if σ were `scale`.
+
+        With a `precision`, one pruned feature may be active in this draw, with g = 1/precision. The
+        prior odds of that are even, and each feature's evidence gives its posterior odds.
+        """
+        centre = np.empty(self.data.dim)
+        _native.kernels.relevance_draw(
+            self.active, self.active_mean, self.root, self.products, self.factors,
+            self.noise_variance, precision, rng.random(),
+            rng.normal(0, scale, len(self.active) + 1), centre,
+        )  # fmt: skip
         return self.data.draw(centre, scale, rng)
 
     def prior_variances(self) -> Array:

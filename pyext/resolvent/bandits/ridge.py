@@ -11,6 +11,12 @@ from resolvent.bandits.policy import Policy, scored
 
 
 class RidgePolicy(Policy):
+    """λ is `ridge` times the mean squared norm of the arms played, so their units do not matter.
+
+    The prior's variance is σ²/λ, so a fixed `ridge` of 1 stops exploring early where the noise is
+    low. By default it starts at 1, and falls as far as the marginal likelihood asks.
+    """
+
     def __init__(
         self,
         dim: int,
@@ -18,11 +24,11 @@ class RidgePolicy(Policy):
         seed: int | None = None,
         *,
         exploration: float = 1.0,
-        ridge: float = 1.0,
+        ridge: float | None = None,
     ) -> None:
         super().__init__(dim, noise_std, seed, exploration)
-        self.ridge = check_number("ridge", ridge, least=1 / MAX_STRENGTH)
-        self._data = Observations(self.dim, 1 / self.ridge)
+        self.ridge = optional_number("ridge", ridge, least=1 / MAX_STRENGTH)
+        self._start(self.dim)
 
     @property
     def weights(self) -> Array:
@@ -35,24 +41,38 @@ class RidgePolicy(Policy):
         super().restore(state)
         self._data.restore(state)
 
+    def _start(self, dim: int) -> None:
+        self._data = Observations(dim, 1 / (self.ridge or 1))
+
     def _learn(self, rows: Array) -> None:
-        self._data.add(rows)
+        self._add(rows)
+
+    def _add(self, rows: Array) -> Array:
+        data, earlier = self._data, self._data.count
+        added = data.add(rows)
+        if self.ridge is None and data.floor and data.count.bit_length() > earlier.bit_length():
+            # MacKay's step, whenever the data have doubled.
+            energies, correlations = data.totals[:, :-1]
+            gain = float(correlations @ correlations / energies.sum()) / self._noise() ** 2
+            data.set_strength(min(max(1.0, gain * data.strength), MAX_STRENGTH))
+        return added
 
     def _noise(self) -> float:
         """While all rewards are zero, so is the mean, and any positive value will do."""
-        return self.noise_std or math.sqrt(self._data.totals[0, -1] / self._data.count) or 1
+        estimate = math.sqrt(self._data.totals[0, -1] / self._data.count)
+        if self.noise_std and self._data.strength == MAX_STRENGTH:
+            return max(self.noise_std, estimate)  # the only way left to widen the prior
+        return self.noise_std or estimate or 1
 
 
 class LinearThompson(RidgePolicy):
-    """Plays the best arm for θ ~ N(θ̂, v² (λI + XᵀX)⁻¹), with v = `exploration` × σ.
-
-    λ is `ridge` times the mean squared norm of the arms played, so their units do not matter.
-    """
+    """Plays the best arm for θ ~ N(θ̂, v² (λI + XᵀX)⁻¹), with v = `exploration` × σ."""
 
     def _scores(self, arms: Array) -> Array:
         if not self._data.floor:
             return self._random_scores(arms)
-        return scored(arms, self._data.draw(0.0, self.exploration * self._noise(), self._rng))
+        scale = self.exploration * self._noise()
+        return scored(arms, self._data.draw(np.zeros(self._data.dim), scale, self._rng))
 
 
 class SupportOracle(LinearThompson):
@@ -66,7 +86,7 @@ class SupportOracle(LinearThompson):
         *,
         support: ArrayLike,
         exploration: float = 1.0,
-        ridge: float = 1.0,
+        ridge: float | None = None,
     ) -> None:
         super().__init__(dim, noise_std, seed, exploration=exploration, ridge=ridge)
         given = np.asarray(support)
@@ -79,7 +99,7 @@ class SupportOracle(LinearThompson):
                 f"that name at least one feature; got {support!r:.80}"
             )
         self.support = np.sort(given).astype(np.int64)
-        self._data = Observations(len(given), 1 / self.ridge)
+        self._start(len(given))
 
     @property
     def weights(self) -> Array:
@@ -95,8 +115,8 @@ class SupportOracle(LinearThompson):
 class OFUL(RidgePolicy):
     """Plays the arm with the highest ⟨θ̂, x⟩ + √β ‖x‖, in the norm of (λI + XᵀX)⁻¹.
 
-    √β is `exploration` × σ. Given `norm_bound` ≥ ‖θ‖, it is instead `exploration` times the
-    radius of Abbasi-Yadkori et al., which holds θ with probability 1 − `delta`.
+    √β is 2σ. Given `norm_bound` ≥ ‖θ‖, it is instead the radius of Abbasi-Yadkori et al., which
+    holds θ with probability 1 − `delta`. `exploration` multiplies either.
     """
 
     def __init__(
@@ -106,10 +126,12 @@ class OFUL(RidgePolicy):
         seed: int | None = None,
         *,
         exploration: float = 1.0,
-        ridge: float = 1.0,
+        ridge: float | None = None,
         norm_bound: float | None = None,
         delta: float = 0.05,
     ) -> None:
+        if norm_bound is not None and ridge is None:
+            ridge = 1.0  # the radius holds for a λ that does not follow the rewards
         super().__init__(dim, noise_std, seed, exploration=exploration, ridge=ridge)
         self.norm_bound = optional_number("norm_bound", norm_bound)
         self.delta = check_number("delta", delta, most=1)
@@ -140,17 +162,17 @@ class OFUL(RidgePolicy):
 
     def _learn(self, rows: Array) -> None:
         floor = self._data.floor
-        added = self._data.add(rows)
+        added = self._add(rows)
         if self._data.floor != floor:
             self._forget_arms()
         self._variances -= self._data.explained(self._arms, added)
 
     def _radius(self) -> float:
-        radius = self._noise()
-        if self.norm_bound is not None:
-            radius *= math.sqrt(self._data.log_determinant() - 2 * math.log(self.delta))
-            radius += self.norm_bound / math.sqrt(self._data.floor)
-        return self.exploration * radius
+        if self.norm_bound is None:
+            return self.exploration * 2 * self._noise()
+        deviations = math.sqrt(max(0, self._data.log_determinant() - 2 * math.log(self.delta)))
+        bias = self.norm_bound / math.sqrt(self._data.floor)
+        return self.exploration * (deviations * self._noise() + bias)
 
     def _forget_arms(self) -> None:
         self._arms, self._variances = np.zeros((0, self._data.dim)), np.zeros(0)

@@ -54,7 +54,7 @@ class Saved(Stateful):
             if kind is None:
                 raise ValueError(f"it holds a {name}; if that is your class, call its load()")
             if not issubclass(kind, cls):
-                raise ValueError(f"expected a {cls.__name__}, got a {name}")
+                raise ValueError(f"expected the class {cls.__name__}, got {name}")
             loaded = kind(**json.loads(metadata["config"]))
             loaded.restore(arrays)
         except (safetensors.SafetensorError, ValueError, TypeError, KeyError) as error:

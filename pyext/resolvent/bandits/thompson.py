@@ -12,7 +12,7 @@ from resolvent.bandits.relevance import Penalty, RelevanceModel
 # The floor is set again when the data have grown by this factor, as that costs a factorisation.
 _GROWTH = 1.4
 _TOL, _MAX_STEPS = 0.02, 1000
-# A feature on trial is expected to explain this share of the rewards' mean square.
+# A pruned feature that proves relevant is expected to explain this share of the rewards' mean square.
 _TRIAL_SHARE = 0.3
 
 
@@ -63,31 +63,12 @@ class RVMThompson(Policy):
             return self._random_scores(arms)
         # While all rewards are zero, so is the mean, and any positive noise level will do.
         scale = self.exploration * (math.sqrt(model.noise_variance) or 1)
-        trial = self._feature_on_trial(scale) if self.exploration else None
-        return scored(arms, model.draw(scale, self._rng, trial))
-
-    def _feature_on_trial(self, scale: float) -> tuple[int, float] | None:
-        """Draws one more relevant feature and its weight, or none, at even prior odds.
-
-        A small Gaussian floor alone would never suggest that an untried feature matters much.
-        """
-        model = self._model
-        if not (self._reward_energy and model.noise_variance):
-            return None
-        energy = self._reward_energy / model.noise_variance
-        precision = model.data.energy / (_TRIAL_SHARE * self.dim * energy)
-        sparsity, quality = model.factors[0, :-1], model.factors[1, :-1]
-        variances = 1 / (np.abs(sparsity) + precision)
-        means = quality * variances
-        odds = np.exp(np.minimum(means * quality * (0.5 / model.noise_variance), 50))
-        odds *= np.sqrt(variances)
-        odds[model.active] = 0
-        odds = odds.cumsum()
-        feature = odds.searchsorted(self._rng.random() * (odds[-1] + self.dim * precision**-0.5))
-        if feature == self.dim:
-            return None
-        spread = scale * math.sqrt(variances[feature])
-        return int(feature), means[feature] + spread * self._rng.standard_normal()
+        # A small Gaussian floor would never suggest that an untried feature matters much.
+        precision = 0.0
+        if self._reward_energy and self.exploration:
+            variance = _TRIAL_SHARE * self.dim * self._reward_energy / model.data.energy
+            precision = model.noise_variance / variance
+        return scored(arms, model.draw(scale, self._rng, precision))
 
     def _learn(self, rows: Array) -> None:
         model, rewards = self._model, rows[:, -1]
