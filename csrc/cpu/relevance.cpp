@@ -133,7 +133,8 @@ class Machine {
       const double s = larger(0.0, precision - 1 / variance), q = op_.mean[p] * precision;
       const double held = (q * op_.mean[p] / noise - __builtin_log1p(variance * s)) / 2;
       const double score = s > 0 ? q * q / s / noise : 0;
-      if (score > 1) offer({peak(score) - held, feature, p, (score - 1) / s});
+      // This is peak(score) - held, which for nearly exact data would be all rounding error.
+      if (score > 1) offer({peak(score / (1 + variance * s)), feature, p, (score - 1) / s});
       if (score <= 1 || peak(score) < refund) {
         // However little it gains, so that no feature lingers with a vanishing variance.
         offer({larger(refund - held, 0.0) + 2 * op_.tol, feature, p, 0});

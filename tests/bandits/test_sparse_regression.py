@@ -139,3 +139,11 @@ def test_bad_data_are_refused_and_lose_nothing():
 def test_an_unfinished_fit_says_so():
     with pytest.warns(rv.ConvergenceWarning, match="max_iter=1"):
         RelevanceVectorRegressor(max_iter=1).fit(*problem(30, 5)[:2])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_exact_data_give_exact_weights_in_few_steps(seed):
+    X, y, weights = problem(200, 30, nonzero=12, noise=0, seed=seed)
+    model = RelevanceVectorRegressor(max_iter=200).fit(X, y)
+    assert_array_equal(model.support_, np.flatnonzero(weights))
+    assert_allclose(model.coef_, weights, atol=1e-10)

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 Array = NDArray[Any]
 
 # Products of four values, summed over any number of observations, then stay finite.
-LARGEST = 1e60
+LARGEST, SMALLEST = 1e60, 1e-60
 MAX_DIM = 2**24
 
 
@@ -70,7 +70,7 @@ def joined(features: Array, targets: Array, names: tuple[str, str]) -> Array:
     return rows
 
 
-def check_number(name: str, value: object, least: float = 1 / LARGEST, most: float = LARGEST) -> float:
+def check_number(name: str, value: object, least: float = SMALLEST, most: float = LARGEST) -> float:
     if not isinstance(value, Real) or isinstance(value, bool):
         raise TypeError(f"{name}: expected a number, got {type(value).__name__}")
     if not least <= float(value) <= most:
@@ -78,5 +78,5 @@ def check_number(name: str, value: object, least: float = 1 / LARGEST, most: flo
     return float(value)
 
 
-def optional_number(name: str, value: object, least: float = 1 / LARGEST) -> float | None:
+def optional_number(name: str, value: object, least: float = SMALLEST) -> float | None:
     return None if value is None else check_number(name, value, least)

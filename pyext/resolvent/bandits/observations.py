@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from resolvent.bandits.arrays import LARGEST, Array
+from resolvent.bandits.arrays import SMALLEST, Array
 from resolvent.bandits.state import Stateful
 from resolvent.ops import _native
 
@@ -70,7 +70,7 @@ class Observations(Stateful):
 
     def set_strength(self, strength: float) -> None:
         self.strength = strength
-        if self.energy > LARGEST**-2:
+        if self.energy > SMALLEST**2:
             self._whiten(strength * self.count / self.energy)
 
     def ridge_mean(self) -> Array:
