@@ -3,6 +3,7 @@
 `bandits_regret.py` measures how well the policies play.
 """
 
+import copy
 import functools
 
 import numpy as np
@@ -14,7 +15,7 @@ ROUNDS = 200
 
 
 class MabwiserModel:
-    """LinTS at its quickest: one of mabwiser's private models, shared by all arms, one draw a round.
+    """LinTS at its quickest: one of mabwiser's private models for all arms, one draw a round.
 
     Its public interface keeps a model for each arm, and draws for each.
     """
@@ -48,7 +49,8 @@ class MabwiserPublic:
         return int(np.argmax([draw[0] for draw in self.bandit.predict_expectations(arms)]))
 
     def update(self, arm, reward):
-        self.bandit.partial_fit([0], [float(reward)], arm[None])
+        rewards = np.atleast_1d(reward)
+        self.bandit.partial_fit([0] * len(rewards), rewards, np.atleast_2d(arm))
 
 
 class RefittedARD:
@@ -61,8 +63,6 @@ class RefittedARD:
         self.arms, self.rewards = [], []
 
     def select(self, arms):
-        if len(self.rewards) < 2:
-            return int(self.rng.integers(len(arms)))
         model = self.model
         weights, kept = model.coef_.copy(), model.lambda_ < model.threshold_lambda
         if kept.any():
@@ -72,13 +72,12 @@ class RefittedARD:
         return int((arms @ weights).argmax())
 
     def update(self, arm, reward):
-        self.arms.append(arm)
-        self.rewards.append(reward)
-        if len(self.rewards) >= 2:
-            self.model.fit(np.array(self.arms), self.rewards)
+        self.arms.extend(np.atleast_2d(arm))
+        self.rewards.extend(np.atleast_1d(reward))
+        self.model.fit(np.array(self.arms), self.rewards)
 
 
-def playing(dim, arms, rounds, slow_peers=False):
+def playing(dim, arms, rounds):
     def contenders():
         bandit = SparseBandit(dim, arms, seed=0)
         makers = {
@@ -86,16 +85,36 @@ def playing(dim, arms, rounds, slow_peers=False):
             "resolvent LinearThompson": lambda: LinearThompson(dim, 0.1, seed=0),
             "mabwiser, one model": lambda: MabwiserModel(dim, 0.1),
         }
-        if slow_peers:
-            makers["mabwiser MAB"] = lambda: MabwiserPublic(dim, 0.1)
-            makers["scikit-learn ARD"] = RefittedARD
         return {
             name: Contender(lambda make=make: bandit.play(make(), rounds))
             for name, make in makers.items()
         }
 
     title = f"bandit: {rounds} rounds, {dim} features, {arms} arms"
-    return Comparison(title + ", all peers" * slow_peers, contenders, "regret", np.sum)
+    return Comparison(title, contenders, "regret", np.sum)
+
+
+def playing_on(known, rounds):
+    """For the peers that take too long over a whole game. Copying the policy is timed too."""
+
+    def contenders():
+        bandit = SparseBandit(seed=0)
+        arms = bandit.arms[:known]
+        rewards = np.random.default_rng(1).normal(arms @ bandit.weights, 0.1)
+        policies = {
+            "resolvent RVMThompson": RVMThompson(100, seed=0),
+            "mabwiser MAB": MabwiserPublic(100, 0.1),
+            "scikit-learn ARD": RefittedARD(),
+        }
+        for policy in policies.values():
+            policy.update(arms, rewards)
+        return {
+            name: Contender(lambda policy=policy: bandit.play(copy.deepcopy(policy), rounds))
+            for name, policy in policies.items()
+        }
+
+    title = f"bandit: {rounds} rounds after {known} rewards, 100 features, 1000 arms"
+    return Comparison(title, contenders, "regret", np.sum)
 
 
 def regression(count, dim, nonzero=10):
@@ -123,9 +142,9 @@ def regression(count, dim, nonzero=10):
 
 def comparisons():
     yield playing(100, 1000, ROUNDS)
-    yield playing(100, 1000, ROUNDS, slow_peers=True)
+    yield playing_on(ROUNDS - 10, 10)
     yield playing(10, 20, ROUNDS)
     yield playing(100, 1000, 2000)
     yield playing(500, 1000, 50)
-    for count, dim in (200, 100), (200, 1000), (20_000, 100):
+    for count, dim in (200, 100), (100, 300), (20_000, 100):
         yield regression(count, dim)

@@ -26,7 +26,9 @@ POLICIES = {
     "linear": lambda b: LinearThompson(b.dim, b.noise_std, b.seed),
     "oracle": lambda b: SupportOracle(b.dim, b.noise_std, b.seed, support=b.support),
     "linear, ridge=1": lambda b: LinearThompson(b.dim, b.noise_std, b.seed, ridge=1),
-    "linear, exploration=0.5": lambda b: LinearThompson(b.dim, b.noise_std, b.seed, exploration=0.5),
+    "linear, exploration=0.5": lambda b: LinearThompson(
+        b.dim, b.noise_std, b.seed, exploration=0.5
+    ),
     "OFUL": lambda b: OFUL(b.dim, b.noise_std, b.seed),
     "epoch": lambda b: EpochSparseOFUL(b.dim, b.noise_std, b.seed),
     "RVM, printed v": lambda b: RVMThompson(b.dim, b.noise_std, b.seed, exploration=PRINTED),
@@ -56,7 +58,9 @@ def regrets(title):
     )
     print(f"{title} ({seeds} seeds, ± the standard error)")
     for name, column in zip(policies, totals.T, strict=True):
-        print(f"  {name:<26}{column.mean():9.2f} ± {column.std(ddof=1) / seeds**0.5:.2f}", flush=True)
+        print(
+            f"  {name:<26}{column.mean():9.2f} ± {column.std(ddof=1) / seeds**0.5:.2f}", flush=True
+        )
 
 
 def memory(rounds):

@@ -25,7 +25,7 @@ def as_array(name: str, value: ArrayLike, keep_single: bool = False) -> Array:
     elif hasattr(value, "toarray"):
         raise TypeError(f"{name}: expected a dense array, got a sparse one; call its toarray()")
     elif isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.float64).filled(np.nan)
+        value = np.where(value.mask, np.nan, value.data)
     array = np.asarray(value)
     if array.dtype.kind == "O" and all(isinstance(item, Real | np.bool_) for item in array.flat):
         return array.astype(np.float64)  # a data frame with columns of several types

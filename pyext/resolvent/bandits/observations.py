@@ -1,7 +1,5 @@
 """The data so far, in a form that makes ridge regression a few matrix-vector products."""
 
-import math
-
 import numpy as np
 
 from resolvent.bandits.arrays import SMALLEST, Array
@@ -20,8 +18,8 @@ class Observations(Stateful):
     """Rows [X y] under the prior θ ~ N(0, σ² ρ I), whitened: Z = W [X y], WᵀW = (I + ρXXᵀ)⁻¹.
 
     W is lower triangular, so a new observation appends a row to Z and to W. Once there are
-    clearly more rows than features, a triangular factor stands in for them. So time and memory go with
-    dim × min(count, dim), and no dim × dim matrix exists while the data are fewer.
+    clearly more rows than features, a triangular factor stands in for them. So time and memory go
+    with dim × min(count, dim), and no dim × dim matrix exists while the data are fewer.
 
     ρ is `strength` over the mean squared norm of the rows of X, to within a factor of two.
     """
@@ -168,7 +166,7 @@ def _condensed(rows: Array) -> Array:
     try:
         return np.linalg.cholesky(rows.T @ rows).T.copy()
     except np.linalg.LinAlgError:
-        return np.linalg.qr(rows, "r").copy()
+        return np.ascontiguousarray(np.linalg.qr(rows, "r"))
 
 
 def _inverse_root(matrix: Array) -> Array:

@@ -102,7 +102,7 @@ class Policy(Saved):
         raise NotImplementedError
 
     def _random_scores(self, arms: Array) -> Array:
-        return scored(arms, self._rng.standard_normal(arms.shape[1]))
+        return scored(arms, self._rng.standard_normal(arms.shape[1:]))
 
     def _chosen(self, index: Integral) -> Array:
         if self._choices_since_update != 1 or index != self._chosen_index:

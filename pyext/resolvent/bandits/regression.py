@@ -1,6 +1,7 @@
 """Sparse Bayesian regression, with scikit-learn's conventions."""
 
 import copy
+import importlib
 import math
 import warnings
 from typing import Any, Self
@@ -142,9 +143,9 @@ class RelevanceVectorRegressor(Saved):
         return self._model is not None
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import RegressorTags, Tags, TargetTags
-
-        return Tags("regressor", TargetTags(required=True), regressor_tags=RegressorTags())
+        tags = importlib.import_module("sklearn.utils")  # only scikit-learn calls this
+        target = tags.TargetTags(required=True)
+        return tags.Tags("regressor", target, regressor_tags=tags.RegressorTags())
 
     def _fitted(self) -> RelevanceModel:
         if self._model is None:

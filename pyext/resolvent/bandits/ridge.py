@@ -119,6 +119,9 @@ class OFUL(RidgePolicy):
     holds θ with probability 1 − `delta`. `exploration` multiplies either.
     """
 
+    _arms: Array
+    _variances: Array
+
     def __init__(
         self,
         dim: int,

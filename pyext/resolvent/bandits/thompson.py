@@ -12,7 +12,7 @@ from resolvent.bandits.relevance import Penalty, RelevanceModel
 # The floor is set again when the data have grown by this factor, as that costs a factorisation.
 _GROWTH = 1.4
 _TOL, _MAX_STEPS = 0.02, 1000
-# A pruned feature that proves relevant is expected to explain this share of the rewards' mean square.
+# A pruned feature that proves relevant explains about this share of the rewards' mean square.
 _TRIAL_SHARE = 0.3
 
 

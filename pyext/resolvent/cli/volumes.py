@@ -56,7 +56,9 @@ def solved_slices(
             raise
 
 
-def _solve_remaining(solve: Callable[[int], np.ndarray], done: Checkpoint, total: int, activity: str) -> None:
+def _solve_remaining(
+    solve: Callable[[int], np.ndarray], done: Checkpoint, total: int, activity: str
+) -> None:
     early: dict[int, np.ndarray | Exception] = {}
 
     def keep(number: int, outcome: np.ndarray | Exception) -> None:
