@@ -104,6 +104,64 @@ def test_a_new_filter_blurs_as_in_deepinv(deepinv):
     assert_near(ours.A(x, filter=kernel), deepinv.physics.Blur(kernel, "circular").A(x), 1e-5)
 
 
+@pytest.mark.parametrize("factor", [2, 3, 4])
+@pytest.mark.parametrize("kernel", ["bicubic", "gaussian", single(Draw().uniform(2, 1, 3, 4))])
+def test_a_new_filter_keeps_deepinvs_pixels(deepinv, factor, kernel):
+    x = single(Draw(1).real(2, 1, 36, 48))
+    ours = to_deepinv(rv.Downsample(2, (36, 48)))
+    ours.update(filter=kernel, factor=torch.tensor([factor] * 2))
+    assert ours.factor == factor
+    assert_near(ours.A(x), deepinv.physics.Downsampling((1, 36, 48), kernel, factor).A(x), 1e-5)
+
+
+@pytest.mark.parametrize("coils", [None, 2])
+def test_losses_and_models_that_read_the_mask_get_deepinvs(deepinv, coils):
+    torch.manual_seed(0)
+    denoiser = deepinv.models.DnCNN(2, 2, depth=2, nf=4, pretrained=None)
+    x, results = single(Draw(1).real(2, 2, *SIZE)), []
+    for physics in scanners(deepinv, coils):
+        masks = deepinv.physics.generator.BernoulliSplittingMaskGenerator(
+            (2, *SIZE), 0.6, rng=torch.Generator().manual_seed(0)
+        )
+        loss, y = deepinv.loss.SplittingLoss(mask_generator=masks), physics(x)
+        model = loss.adapt_model(deepinv.models.ArtifactRemoval(denoiser))
+        split = loss(model(y, physics, update_parameters=True), y, physics, model)
+        results.append((split, deepinv.models.VarNet(denoiser, num_cascades=2)(y, physics)))
+    for theirs, ours in zip(*results, strict=True):
+        assert_near(ours, theirs, 1e-4)
+
+
+def test_parameters_are_attributes_as_in_deepinv(deepinv):
+    (_, ours), (other, _) = scanners(deepinv, 3), scanners(deepinv, 3, seed=5)
+    ours.mask, ours.coil_maps = other.mask.bool(), other.coil_maps
+    x = single(Draw(1).real(2, 2, *SIZE))
+    assert_near(ours.A(x), other.A(x), 1e-5)
+    torch.testing.assert_close((ours.mask, ours.coil_maps), (other.mask, other.coil_maps))
+    ours.update(mask=torch.ones(SIZE[1]), maps=other.coil_maps[:1])
+    assert (ours.mask.shape, len(ours.coil_maps)) == ((1, 2, *SIZE), 1)
+    blur = to_deepinv(rv.Blur(torch.ones(2, 3), SIZE))
+    assert blur.filter.shape == (1, 1, 2, 3)
+    assert not hasattr(blur, "mask")
+
+
+def test_an_update_does_not_reset_a_subclass(deepinv):
+    class Dimmed(rv.Inpaint):
+        def __init__(self, mask, gain=1.0):
+            super().__init__(mask)
+            self.gain = gain
+
+    with pytest.raises(ValueError, match=r"mask: Dimmed.*convert a new operator"):
+        to_deepinv(Dimmed(torch.ones(SIZE), 0.5)).update(mask=torch.zeros(SIZE))
+
+
+def test_a_foreign_physics_tracks_no_gradient_of_its_own(deepinv):
+    x = single(Draw().real(2, 1, *SIZE))
+    same = deepinv.physics.LinearPhysics(A_adjoint=lambda y: y)
+    for A in map(from_deepinv, (deepinv.physics.Blur(torch.ones(1, 1, 3, 3)), same)):
+        for result in A.adjoint(A(x)), A.normal(x), rv.solve(A, x, 10.0).value:
+            assert not result.requires_grad
+
+
 def test_what_cannot_be_honoured_is_refused(deepinv):
     _, ours = scanners(deepinv, None)
     x = torch.zeros(2, 2, *SIZE)
@@ -117,6 +175,10 @@ def test_what_cannot_be_honoured_is_refused(deepinv):
         ours.A(x[:, :1])
     with pytest.raises(TypeError, match="expected a deepinv LinearPhysics"):
         from_deepinv(deepinv.physics.Haze())
+    with pytest.raises(TypeError, match="a stack"):
+        from_deepinv(ours.stack(ours))
+    with pytest.raises(ValueError, match="deepinv keeps other pixels"):
+        to_deepinv(rv.Downsample(1, SIZE, padding="valid")).update(filter=x[:1, :1, :2, :2])
 
 
 @pytest.mark.parametrize("with_like", [False, True])

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.graph import get_gradient_edge
 
 from resolvent._checks import check_data
 from resolvent.operators import MRI, LinearOperator
@@ -33,10 +34,13 @@ def from_deepinv(physics: Any, like: Tensor | None = None) -> LinearOperator:
     """
     import deepinv
 
-    from resolvent.interop.physics import Physics, our_mask
+    from resolvent.interop.parameters import our_mask
+    from resolvent.interop.physics import Physics
 
     if not isinstance(physics, deepinv.physics.LinearPhysics):
         raise TypeError(f"physics: expected a deepinv LinearPhysics, got {type(physics).__name__}")
+    if isinstance(physics, deepinv.physics.StackedPhysics):
+        raise TypeError("physics: a stack gives a list of tensors; convert its parts one by one")
     if isinstance(physics, Physics):
         return physics.operator
     # A subclass may have other physics.
@@ -79,4 +83,21 @@ class Foreign(LinearOperator):
             x = x.view_as(x) if tracked else x.detach().clone().requires_grad_()
             measured = self(x)
             y = measured if y is None else y
-            return torch.autograd.grad(measured, x, y, create_graph=differentiable)[0]
+            if differentiable and not tracked:
+                differentiable = _has_other_leaves([measured, y], x)
+            (result,) = torch.autograd.grad(measured, x, y, create_graph=differentiable)
+        return result if differentiable else result.detach()
+
+
+def _has_other_leaves(results: list[Tensor], probe: Tensor) -> bool:
+    """Whether anything but our own `probe` wants a gradient. A physics may hide it in a closure."""
+    nodes = [get_gradient_edge(result).node for result in results if result.requires_grad]
+    seen = {None, get_gradient_edge(probe).node}
+    while nodes:
+        if (node := nodes.pop()) in seen:
+            continue
+        if hasattr(node, "variable"):
+            return True
+        seen.add(node)
+        nodes += [earlier for earlier, _ in node.next_functions if earlier]
+    return False

@@ -7,17 +7,9 @@ import torch
 from torch import Tensor
 
 from resolvent.interop.layout import from_two_channels, joined, to_two_channels
+from resolvent.interop.parameters import ARGUMENTS, their_value, updated
 from resolvent.operators import MRI, Inpaint, LinearOperator
 from resolvent.solvers import data_consistency
-
-# What deepinv's generators and data sets send to a physics, and our argument for it.
-_ARGUMENTS = {
-    "mask": "mask",
-    "coil_maps": "maps",
-    "filter": "kernel",
-    "factor": "factor",
-    "angles": None,  # in degrees, and of another geometry
-}
 
 
 class Physics(deepinv.physics.LinearPhysics):
@@ -36,6 +28,17 @@ class Physics(deepinv.physics.LinearPhysics):
         else:
             self.two_channels = measured.is_complex()
         self._measures_images = measured is None or measured.ndim == 4
+
+    def __getattr__(self, name: str) -> Any:
+        # deepinv's models read these, and its losses take a missing mask for full sampling.
+        value = their_value(self.operator, name) if name in ARGUMENTS else None
+        return super().__getattr__(name) if value is None else value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ARGUMENTS:
+            self.update_parameters(**{name: value})
+        else:
+            super().__setattr__(name, value)
 
     def A(self, x: Tensor, **parameters: Any) -> Tensor:
         self.update_parameters(**parameters)
@@ -99,30 +102,7 @@ class Physics(deepinv.physics.LinearPhysics):
 
     def update_parameters(self, **parameters: Any) -> None:
         """Builds the operator again with these. The one that was given does not change."""
-        given = {key: parameters[key] for key in _ARGUMENTS if parameters.get(key) is not None}
-        if not given:
-            return
-        config: dict[Any, Any] = getattr(self.operator, "config", dict)()
-        for key, value in given.items():
-            if _ARGUMENTS[key] not in config:
-                raise ValueError(
-                    f"{key}: {type(self.operator).__name__} has no such parameter to update; "
-                    "convert a new operator instead"
-                )
-            held = config[_ARGUMENTS[key]]
-            if isinstance(value, Tensor) and isinstance(held, Tensor):
-                value = value.to(held.device)
-            config[_ARGUMENTS[key]] = self._our_value(key, value)
-        self.operator = type(self.operator)(**config)
-
-    def _our_value(self, key: str, value: Any) -> Any:
-        if key == "mask" and self.two_channels:
-            return our_mask(value)
-        if key == "factor" and isinstance(value, Tensor):
-            if len(factors := value.unique()) != 1:
-                raise ValueError(f"factor: expected one for the batch, got {factors.tolist()}")
-            return factors.item()
-        return value
+        self.operator = updated(self.operator, parameters)
 
     def _our_image(self, x: Tensor) -> Tensor:
         return from_two_channels(x) if self.two_channels else x
@@ -135,13 +115,3 @@ class Physics(deepinv.physics.LinearPhysics):
             return y
         data = joined("y", y)
         return data[:, None] if self._measures_images and data.ndim == 3 else data
-
-
-def our_mask(mask: Tensor) -> Tensor:
-    """deepinv repeats a mask for the real and imaginary parts, where ours has the coils."""
-    if mask.ndim < 3 or mask.shape[-3] != 2:
-        return mask
-    real, imaginary = mask.split(1, dim=-3)
-    if not torch.equal(real, imaginary):
-        raise ValueError("mask: expected the same one for the real and the imaginary parts")
-    return real
