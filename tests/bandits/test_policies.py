@@ -6,6 +6,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
 
 from resolvent.bandits import (
+    OFUL,
     EpochSparseOFUL,
     LinearThompson,
     RVMThompson,
@@ -77,6 +78,15 @@ def test_a_feature_that_appears_late_is_explored():
     bandit = SparseBandit(20, 20, seed=0)
     bandit.arms, bandit.weights = np.eye(20), np.bincount([0, 19], [0.5, 1])
     assert not bandit.play(policy, 200)[-20:].any()
+
+
+@pytest.mark.parametrize("kind", [RVMThompson, LinearThompson, OFUL])
+@pytest.mark.parametrize("noise", [None, 1e-9])
+def test_exact_rewards_do_not_end_the_exploring(kind, noise):
+    bandit = SparseBandit(4, 4, 4, noise_std=0)
+    bandit.arms, bandit.weights = np.eye(4), np.arange(3.0, 7)
+    for seed in range(4):
+        assert not bandit.play(kind(4, noise, seed), 150)[-10:].any()
 
 
 @pytest.mark.parametrize("noise", [None, 0.1])

@@ -147,3 +147,24 @@ def test_exact_data_give_exact_weights_in_few_steps(seed):
     model = RelevanceVectorRegressor(max_iter=200).fit(X, y)
     assert_array_equal(model.support_, np.flatnonzero(weights))
     assert_allclose(model.coef_, weights, atol=1e-10)
+
+
+@pytest.mark.parametrize(("noise", "actual"), [(None, 0.1), (0.1, 0.1), (None, 0)])
+@pytest.mark.parametrize("count", [40, 200])
+def test_a_difference_of_features_is_found_though_neither_matters_alone(noise, actual, count):
+    X = np.random.default_rng(0).standard_normal((count, 12))
+    y = X[:, 1] + actual * problem(count, 1, seed=1)[0][:, 0]
+    X[:, 1], X[:, 5] = X[:, 0] + X[:, 1] / 100, 1
+    model = RelevanceVectorRegressor(noise).fit(X, y)
+    assert_array_equal(model.support_, [0, 1])
+    assert_allclose(model.coef_[:2], [-100, 100], rtol=0.1)
+
+
+@pytest.mark.parametrize("width", [3, 10])
+@pytest.mark.parametrize("noise", [0.1, 1e-3])
+def test_nearly_dependent_features_do_not_hide_the_misfit(width, noise):
+    x = np.linspace(-10, 10, 200)
+    X = np.exp(-(((x[:, None] - x) / width) ** 2))
+    y = np.sinc(x / np.pi) + np.random.default_rng(0).normal(0, noise, 200)
+    model = RelevanceVectorRegressor().fit(X, y)
+    assert model.noise_std_ == pytest.approx(np.std(model.predict(X) - y), rel=0.1)

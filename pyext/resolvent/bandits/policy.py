@@ -18,6 +18,7 @@ from resolvent.bandits.arrays import (
     joined,
     optional_number,
 )
+from resolvent.bandits.columns import Names, columns_state, same_columns, stored_columns
 from resolvent.bandits.saved import Saved
 
 
@@ -37,12 +38,14 @@ class Policy(Saved):
         self.seed = None if seed is None else check_count("seed", seed)
         self.exploration = check_number("exploration", exploration, least=0)
         self.rewards_seen = 0
+        self._columns: Names = ()
         self._rng = np.random.default_rng(self.seed)
         self._chosen_arm, self._chosen_index, self._choices_since_update = np.zeros(dim), 0, 0
 
     def select(self, arms: ArrayLike) -> int:
         """The row of `arms` (n, dim) to play. The arms may differ from call to call."""
         offered = as_matrix("arms", arms, self.dim, keep_single=True)
+        columns = same_columns("arms", arms, self._columns)
         random_state = self._rng.bit_generator.state
         with np.errstate(all="ignore"):
             scores = self._scores(offered)
@@ -52,7 +55,7 @@ class Policy(Saved):
                 offered = offered.astype(np.float64, copy=False)
                 check_finite("arms", offered)
                 scores = self._scores(offered)
-        self._chosen_index = int(scores.argmax())
+        self._chosen_index, self._columns = int(scores.argmax()), columns
         self._chosen_arm[:] = offered[self._chosen_index]
         self._choices_since_update += 1
         return self._chosen_index
@@ -73,6 +76,7 @@ class Policy(Saved):
                 f"got {features.shape}"
             )
         rows = joined(features, rewards, ("arm", "reward"))
+        self._columns = same_columns("arm", arm, self._columns)
         self._learn(rows)
         self.rewards_seen += len(rows)
         self._choices_since_update = 0
@@ -84,14 +88,16 @@ class Policy(Saved):
 
     def state(self) -> dict[str, Array]:
         generator = json.dumps(self._rng.bit_generator.state).encode()
-        return {"generator": np.frombuffer(generator, np.uint8)} | self._gather(
-            "rewards_seen", "_chosen_arm", "_chosen_index", "_choices_since_update"
+        own = self._gather("rewards_seen", "_chosen_arm", "_chosen_index", "_choices_since_update")
+        return (
+            {"generator": np.frombuffer(generator, np.uint8)} | own | columns_state(self._columns)
         )
 
     def restore(self, state: dict[str, Array]) -> None:
         self._rng.bit_generator.state = json.loads(state["generator"].tobytes())
         self._scatter(state, rewards_seen=(), _chosen_arm=(self.dim,))
         self._scatter(state, _chosen_index=(), _choices_since_update=())
+        self._columns = stored_columns(state)
 
     def _scores(self, arms: Array) -> Array:
         """The best arm scores highest. An arm with a non-finite feature scores no finite value."""

@@ -1,6 +1,5 @@
 """Sparse Bayesian regression, with scikit-learn's conventions."""
 
-import copy
 import importlib
 import math
 import warnings
@@ -20,13 +19,14 @@ from resolvent.bandits.arrays import (
     joined,
     optional_number,
 )
+from resolvent.bandits.columns import Names, columns_state, same_columns, stored_columns
 from resolvent.bandits.relevance import Penalty, RelevanceModel
+from resolvent.bandits.restarts import restarted
 from resolvent.bandits.saved import Saved
 from resolvent.convergence import ConvergenceWarning
 
 # Nats for each feature, beyond those that it takes to say which one it is.
 _BASE_COST = 2.0
-_LENIENT = Penalty(1.0)
 _OWN_NUMBERS = "_seen", "_centred", "_searched_at", "n_iter_"
 
 
@@ -55,6 +55,7 @@ class RelevanceVectorRegressor(Saved):
         self.noise_std, self.penalty, self.fit_intercept = noise_std, penalty, fit_intercept
         self.tol, self.max_iter = tol, max_iter
         self._model: RelevanceModel | None = None
+        self._columns: Names = ()
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Forget earlier data, and fit X (n, dim) and y (n,)."""
@@ -68,6 +69,7 @@ class RelevanceVectorRegressor(Saved):
         """The predictive mean, and if asked its standard deviation, which includes the noise."""
         model = self._fitted()
         features = as_matrix("X", X, model.data.dim)
+        same_columns("X", X, self._columns)
         check_finite("X", features)
         centred = features[:, model.active] - self._means[model.active]
         mean = centred @ model.active_mean + self._means[-1]
@@ -133,11 +135,13 @@ class RelevanceVectorRegressor(Saved):
         return self
 
     def state(self) -> dict[str, Array]:
-        return self._fitted().state() | self._gather(*_OWN_NUMBERS, "_means")
+        model = self._fitted().state()
+        return model | self._gather(*_OWN_NUMBERS, "_means") | columns_state(self._columns)
 
     def restore(self, state: dict[str, Array]) -> None:
         self._start(len(state["means"]) - 1).restore(state)
         self._scatter(state, _means=(None,), **dict.fromkeys(_OWN_NUMBERS, ()))
+        self._columns = stored_columns(state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._model is not None
@@ -166,17 +170,14 @@ class RelevanceVectorRegressor(Saved):
         cost = optional_number("penalty", self.penalty, least=0)
         penalty = Penalty(_BASE_COST + math.log(dim), 1.0) if cost is None else Penalty(cost)
 
+        self._columns = same_columns("X", X, self._columns if model else ())
         model = model or self._start(dim)
         model.add(self._contrasts(rows) if self._centred else rows)
         self._seen += len(rows)
         self.n_iter_, converged = model.fit(noise_std, penalty, tol, max_iter)
-        if converged and self._seen >= 2 * self._searched_at and penalty.first > _LENIENT.first:
-            # Features that matter only together cannot pay the penalty one at a time.
-            self._searched_at, rival = self._seen, copy.copy(model)
-            rival.fit(noise_std, _LENIENT, max(tol, 0.1), min(max_iter, 2 * model.data.count))
-            _, settled = rival.fit(noise_std, penalty, tol, max_iter)
-            if settled and rival.objective(penalty) > model.objective(penalty) + _LENIENT.first:
-                self._model = rival
+        if converged and self._seen >= 2 * self._searched_at:
+            self._searched_at = self._seen
+            self._model = restarted(model, noise_std, penalty, tol, max_iter)
         if not converged:
             advice = f"the fit still gained after max_iter={max_iter} steps; raise it, or tol"
             warnings.warn(advice, ConvergenceWarning, stacklevel=3)

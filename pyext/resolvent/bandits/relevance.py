@@ -55,6 +55,11 @@ class RelevanceModel(Stateful):
         self.data.set_strength(strength)
         self._renew_products()
 
+    def start_from(self, active: Array, variances: Array) -> None:
+        """The posterior is stale until `fit`."""
+        self.active, self.variances = active, variances
+        self._renew_products()
+
     def fit(
         self, noise_std: float | None, penalty: Penalty, tol: float, max_steps: int
     ) -> tuple[int, bool]:

@@ -52,17 +52,25 @@ class RidgePolicy(Policy):
         added = data.add(rows)
         if self.ridge is None and data.floor and data.count.bit_length() > earlier.bit_length():
             # MacKay's step, whenever the data have doubled.
-            energies, correlations = data.totals[:, :-1]
-            gain = float(correlations @ correlations / energies.sum()) / self._noise() ** 2
+            gain = (self._prior_scale() / self._noise()) ** 2
             data.set_strength(min(max(1.0, gain * data.strength), MAX_STRENGTH))
         return added
 
     def _noise(self) -> float:
         """While all rewards are zero, so is the mean, and any positive value will do."""
-        estimate = math.sqrt(self._data.totals[0, -1] / self._data.count)
-        if self.noise_std and self._data.strength == MAX_STRENGTH:
-            return max(self.noise_std, estimate)  # the only way left to widen the prior
-        return self.noise_std or estimate or 1
+        return self.noise_std or math.sqrt(self._data.totals[0, -1] / self._data.count) or 1
+
+    def _prior_scale(self) -> float:
+        """The σ at which the prior's variance would be that of the weights found so far."""
+        energies, correlations = self._data.totals[:, :-1]
+        return math.sqrt(correlations @ correlations / energies.sum())
+
+    def _spread(self) -> float:
+        """σ for exploring. Nearly exact rewards must not shrink the prior of untried features."""
+        follows_noise = not self.noise_std or self._data.strength == MAX_STRENGTH
+        if self.ridge is None and follows_noise:
+            return max(self._noise(), self._prior_scale())
+        return self._noise()
 
 
 class LinearThompson(RidgePolicy):
@@ -71,7 +79,7 @@ class LinearThompson(RidgePolicy):
     def _scores(self, arms: Array) -> Array:
         if not self._data.floor:
             return self._random_scores(arms)
-        scale = self.exploration * self._noise()
+        scale = self.exploration * self._spread()
         return scored(arms, self._data.draw(np.zeros(self._data.dim), scale, self._rng))
 
 
@@ -172,7 +180,7 @@ class OFUL(RidgePolicy):
 
     def _radius(self) -> float:
         if self.norm_bound is None:
-            return self.exploration * 2 * self._noise()
+            return self.exploration * 2 * self._spread()
         deviations = math.sqrt(max(0, self._data.log_determinant() - 2 * math.log(self.delta)))
         bias = self.norm_bound / math.sqrt(self._data.floor)
         return self.exploration * (deviations * self._noise() + bias)
