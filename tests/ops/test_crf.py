@@ -103,6 +103,14 @@ def test_a_flawed_item_is_flagged_and_harms_no_other(backend, height):
         torch.testing.assert_close(found, expected, equal_nan=True)
 
 
+def test_the_energy_of_any_labels_is_the_sum_over_pixels_and_edges():
+    costs, weights = field(4, 3, 5, batch=1)
+    labels = costs.argmin(1)
+    expected = energies(costs, weights, 0.3, 1.0, labels)[0]
+    for module in rv.ops, rv.reference:
+        torch.testing.assert_close(module.crf_energy(costs, weights, 0.3, 1.0, labels), expected)
+
+
 def test_penalties_may_be_per_item_and_have_gradients():
     costs, weights = field(4, 2, 3)
     p1, p2 = (torch.tensor(p).double().requires_grad_() for p in ([0.1, 0.4], [0.2, 0.5]))

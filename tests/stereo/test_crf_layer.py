@@ -70,6 +70,12 @@ def test_unknown_pixels_leave_the_model(mark, tolerance):
     torch.testing.assert_close(gradients(whole, *leaves), gradients(cut, *leaves))
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.uint16, torch.float16])
+def test_the_target_may_have_any_real_dtype(dtype):
+    crf, costs = rv.stereo.CRF(), field(3, 2, 2)[0]
+    assert crf.loss(costs, costs.argmax(1).to(dtype)) == crf.loss(costs, costs.argmax(1))
+
+
 def test_nothing_known_gives_zero():
     costs = field(3, 2, 2)[0].requires_grad_()
     loss = rv.stereo.CRF().loss(costs, torch.full((2, 2, 2), -1))

@@ -34,3 +34,14 @@ def workloads(side: int, device: torch.device) -> Iterator[Workload]:
         f"{LABELS} labels, 1 iteration",
         lambda module: module.crf_solve(costs, None, 0.1, 0.3, 1).bound,
     )
+    chains, labels = costs[0].movedim(1, 0), costs.argmin(1)
+    yield Workload(
+        "chain_solve",
+        f"{LABELS} labels, each row a chain",
+        lambda module: module.chain_solve(chains, None, 0.1, 0.3)[1],
+    )
+    yield Workload(
+        "crf_energy",
+        f"{LABELS} labels",
+        lambda module: module.crf_energy(costs, None, 0.1, 0.3, labels),
+    )

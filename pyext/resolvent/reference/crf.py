@@ -7,10 +7,31 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from resolvent._crf import DEFAULT_ITERATIONS, Labelling, prepare, solve_chain, solve_grid
+from resolvent._crf import (
+    DEFAULT_ITERATIONS,
+    Labelling,
+    check_labels,
+    prepare,
+    solve_chain,
+    solve_grid,
+)
 
 # The share of its min-marginals that a pixel passes along its line. It keeps the rest.
 PASSED_ON = 0.85
+
+
+def crf_energy(
+    costs: Tensor, weights: Tensor | None, p1: float | Tensor, p2: float | Tensor, labels: Tensor
+) -> Tensor:
+    model = prepare(costs, weights, p1, p2)
+    labels = check_labels("labels", labels, model.costs)
+    energy = model.costs.gather(3, labels[..., None]).sum((1, 2, 3))
+    step, jump = model.p1.view(-1, 1, 1), model.p2.view(-1, 1, 1)
+    for axis in (1, 2):
+        distances = (labels.roll(-1, axis) - labels).abs()
+        penalties = torch.where(distances > 1, jump, step * distances)
+        energy = energy + (model.weights[:, axis - 1] * penalties).sum((1, 2))
+    return energy
 
 
 def crf_solve(

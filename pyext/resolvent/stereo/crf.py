@@ -114,7 +114,8 @@ def _read_target(target: Tensor, volume: Tensor) -> tuple[Tensor, Tensor, Tensor
     check_tensor("target", target, volume.device)
     if target.is_complex():
         raise TypeError(f"target: expected an integer or real dtype, got {target.dtype}")
-    target = target.detach()
+    # torch cannot compare the unsigned integers of a 16-bit image.
+    target = target.detach() if target.is_floating_point() else target.long()
     given = target.isfinite() & (target >= 0)
     exact = torch.where(given, target, 0)
     nearest = exact.round().float().clamp(max=2**30).long() if exact.is_floating_point() else exact
