@@ -1,1 +1,3 @@
-__all__: list[str] = []
+from resolvent.stereo.networks import FeatureNet
+
+__all__: list[str] = ["FeatureNet"]

@@ -1,0 +1,57 @@
+"""PFM and binary PGM files, which hold true disparities.
+
+Image libraries multiply a PFM by its header's scale, where Middlebury means only a byte order.
+"""
+
+import math
+import re
+from pathlib import Path
+
+import numpy as np
+
+from resolvent.io.stored import MAX_LOADED_BYTES, Shape, check_size
+
+_GAP = rb"(?:\s|#[^\n]*\n)+"
+_HEADER = re.compile(
+    rb"(P[fF5])%b(\d{1,9})%b(\d{1,9})%b([-+]?\d+\.?\d*(?:[eE][-+]?\d+)?)\s" % (_GAP, _GAP, _GAP)
+)
+_HEADER_BYTES = 4096
+# A header written in text mode on Windows ends in two bytes.
+_LINE_END = b"\r\n"
+
+
+def read_netpbm(path: Path) -> np.ndarray:
+    """The stored numbers (H, W, channels), with the top row first."""
+    with path.open("rb") as file:
+        start = file.read(_HEADER_BYTES)
+    if (header := _HEADER.match(start)) is None:
+        raise ValueError(f"{path}: expected a PFM or binary PGM header, found {start[:12]!r}")
+    kind, width, height, last = header.groups()
+    shape = int(height), int(width), 3 if kind == b"PF" else 1
+    if kind == b"P5":
+        dtype = np.dtype("u1" if float(last) < 256 else ">u2")
+    else:
+        dtype = np.dtype("<f4" if float(last) < 0 else ">f4")
+    offset = header.end()
+    spare = path.stat().st_size - offset - math.prod(shape) * dtype.itemsize
+    if spare == 1 and start[offset - 1 : offset + 1] == _LINE_END:
+        offset += 1
+    values = read_samples(path, offset, shape, dtype)
+    return values if kind == b"P5" else values[::-1]
+
+
+def read_samples(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """The array that follows a header, once the file is known to hold it."""
+    wanted, held = math.prod(shape) * dtype.itemsize, path.stat().st_size - offset
+    if min(shape) < 1 or held < wanted:
+        raise ValueError(f"{path}: claims shape {shape}, but holds {held} bytes of data")
+    check_size(path, shape, dtype.itemsize, MAX_LOADED_BYTES)
+    values = np.fromfile(path, dtype, math.prod(shape), offset=offset)
+    return values.reshape(shape).astype(dtype.newbyteorder("="))
+
+
+def write_pfm(path: Path, values: np.ndarray) -> None:
+    """Write (H, W, 1 or 3)."""
+    height, width, channels = values.shape
+    header = f"{'Pf' if channels == 1 else 'PF'}\n{width} {height}\n-1\n"
+    path.write_bytes(header.encode() + values[::-1].astype("<f4").tobytes())
