@@ -1,3 +1,4 @@
-from resolvent.stereo.networks import FeatureNet
+from resolvent.stereo.matcher import Matcher
+from resolvent.stereo.networks import EdgeWeights, FeatureNet
 
-__all__: list[str] = ["FeatureNet"]
+__all__ = ["EdgeWeights", "FeatureNet", "Matcher"]

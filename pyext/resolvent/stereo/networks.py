@@ -9,6 +9,10 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from resolvent._checks import check_count
+from resolvent.stereo.images import differences
+
+# Bounds the learned weights on images unlike those of training.
+_LARGEST_FACTOR = 8.0
 
 
 def convolutions(*widths: int) -> nn.Sequential:
@@ -38,3 +42,37 @@ class FeatureNet(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         features = self.layers(images.contiguous(memory_format=torch.channels_last))
         return F.normalize(features.to(images.dtype).movedim(1, 3), dim=3).movedim(3, 1)
+
+
+class EdgeWeights(nn.Module):
+    """The CRF's weights (B, 2, H, W) for a standardised image: low where an outline is likely.
+
+    They fall as exp(-`falloff` · contrast) towards `floor`, and both numbers are learned. With
+    `channels`, a network of that width learns a factor for each edge, which starts at 1.
+    """
+
+    def __init__(self, falloff: float = 4.0, floor: float = 0.2, channels: int = 0) -> None:
+        super().__init__()
+        if not (0 < falloff < math.inf and 0 < floor < 1):
+            raise ValueError(f"expected falloff > 0 and 0 < floor < 1, got {falloff} and {floor}")
+        self._config = {"falloff": falloff, "floor": floor, "channels": channels}
+        self.log_falloff = nn.Parameter(torch.tensor(math.log(falloff)))
+        self.logit_floor = nn.Parameter(torch.tensor(math.log(floor / (1 - floor))))
+        self.layers = None
+        if check_count("channels", channels):
+            self.layers = convolutions(5, channels, channels, 2)
+            nn.init.zeros_(self.layers.get_parameter("4.weight"))
+
+    def config(self) -> dict[str, Any]:
+        return dict(self._config)
+
+    def forward(self, images: Tensor) -> Tensor:
+        contrast = torch.stack([steps.abs().mean(1) for steps in differences(images)], 1)
+        floor = self.logit_floor.sigmoid()
+        falling = (contrast * -self.log_falloff.exp()).exp()
+        weights = floor + (1 - floor) * falling
+        if self.layers is None:
+            return weights
+        seen = torch.cat([images, falling], 1).contiguous(memory_format=torch.channels_last)
+        logits = self.layers(seen).to(weights.dtype).contiguous()
+        return weights * _LARGEST_FACTOR ** (logits / math.log(_LARGEST_FACTOR)).tanh()

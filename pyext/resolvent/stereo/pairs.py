@@ -31,6 +31,7 @@ class Example(NamedTuple):
     """Disparity (H, W) or flow (2, H, W); NaN where unknown, or beyond the crop or the labels."""
     visible: Tensor
     """Where the truth is known and nothing hides the match."""
+    reach: int
 
 
 class Pairs:
@@ -88,7 +89,7 @@ class Pairs:
             flow = -flow[0]
             known &= flow >= 0
         first, second = self._photograph(crops)
-        return Example(first, second, flow.where(known, math.nan), known & visible)
+        return Example(first, second, flow.where(known, math.nan), known & visible, self.reach)
 
     def _obstruct(self, crops: Tensor, flow: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
         """Puts blobs or strands of another picture in front: real scenes have few outlines."""
