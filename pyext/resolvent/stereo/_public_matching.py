@@ -1,4 +1,17 @@
+from resolvent.stereo.estimate import disparity, flow
+from resolvent.stereo.losses import joint_loss, matching_loss
 from resolvent.stereo.matcher import Matcher
 from resolvent.stereo.networks import EdgeWeights, FeatureNet
+from resolvent.stereo.pairs import Pairs, Scene
 
-__all__ = ["EdgeWeights", "FeatureNet", "Matcher"]
+__all__ = [
+    "EdgeWeights",
+    "FeatureNet",
+    "Matcher",
+    "Pairs",
+    "Scene",
+    "disparity",
+    "flow",
+    "joint_loss",
+    "matching_loss",
+]

@@ -9,6 +9,8 @@ from resolvent.stereo.pairs import Example
 
 # An estimate within this many pixels of the truth is right.
 _TOLERANCE = 1.0
+# A label further off than this is no worse.
+_TRUNCATION = 2.0
 
 
 def matching_loss(net: FeatureNet, batch: Example) -> Tensor:
@@ -17,14 +19,15 @@ def matching_loss(net: FeatureNet, batch: Example) -> Tensor:
 
 
 def joint_loss(
-    model: Matcher, batch: Example, margin: float = 0.1, anchor: float = 0.01
+    model: Matcher, batch: Example, margin: float = 0.1, anchor: float = 0.02
 ) -> dict[str, Tensor]:
     """The CRF's structured SVM loss, plus `anchor` times the loss of pre-training.
 
-    Without the anchor, features learn to lean on the CRF, and place matches less finely.
+    A wrong label should cost `margin` more for each pixel of error, up to two. The anchor holds the
+    scale of the costs, and keeps them fit for sub-pixel refinement.
     """
     costs, target, visible = _problem(model.features, batch)
-    hinge = model.crf.loss(costs, target, _weights(model, batch), margin, tolerance=_TOLERANCE)
+    hinge = model.crf.loss(costs, target, _weights(model, batch), margin, _TRUNCATION)
     entropy = _cross_entropy(model.features, costs, target, visible)
     return {"loss": hinge + anchor * entropy, "hinge": hinge, "entropy": entropy}
 

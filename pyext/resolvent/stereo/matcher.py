@@ -29,7 +29,7 @@ class Matcher(nn.Module):
         super().__init__()
         self.features = FeatureNet() if features is None else features
         self.edges = EdgeWeights() if edges is None else edges
-        self.crf = CRF(0.2, 1.5) if crf is None else crf
+        self.crf = CRF(0.2, 1.0, 3) if crf is None else crf
 
     def config(self) -> dict[str, Any]:
         return {"features": self.features, "edges": self.edges, "crf": self.crf}

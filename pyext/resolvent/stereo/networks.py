@@ -51,7 +51,7 @@ class EdgeWeights(nn.Module):
     `channels`, a network of that width learns a factor for each edge, which starts at 1.
     """
 
-    def __init__(self, falloff: float = 4.0, floor: float = 0.2, channels: int = 0) -> None:
+    def __init__(self, falloff: float = 10.0, floor: float = 0.05, channels: int = 0) -> None:
         super().__init__()
         if not (0 < falloff < math.inf and 0 < floor < 1):
             raise ValueError(f"expected falloff > 0 and 0 < floor < 1, got {falloff} and {floor}")

@@ -28,9 +28,9 @@ class Example(NamedTuple):
     first: Tensor
     second: Tensor
     truth: Tensor
-    """Disparity (H, W) or flow (2, H, W); NaN where unknown, or beyond the crop or the labels."""
+    """Disparity (H, W) or flow (2, H, W); NaN where unknown, or beyond the labels."""
     visible: Tensor
-    """Where the truth is known and nothing hides the match."""
+    """Where the truth is known and the match is in the crop and not hidden."""
     reach: int
 
 
@@ -39,6 +39,7 @@ class Pairs:
 
     Disparities lie in 0 to `reach`. With `motion`, both crops are also turned, the second a little
     more or less than the first, and the truth is a flow of up to `reach` along each axis.
+    `roughness` scales the noise and the differences in light.
     """
 
     def __init__(
@@ -47,8 +48,9 @@ class Pairs:
         size: tuple[int, int] = (32, 112),
         reach: int = 39,
         motion: bool = False,
+        roughness: float = 1.0,
     ) -> None:
-        self.size, self.reach, self.motion = size, reach, motion
+        self.size, self.reach, self.motion, self.roughness = size, reach, motion, roughness
         self.views = [view for scene in scenes for view in _views(scene)]
         rows, columns = (torch.arange(side) - (side - 1) / 2 for side in size)
         self.points = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), 2)
@@ -84,12 +86,13 @@ class Pairs:
             crops, flow, visible = self._obstruct(crops, flow, visible)
 
         inside = (self.points + flow.movedim(0, 2)).abs() <= self.points[-1, -1]
-        known = inside.all(2) & (flow.abs() <= self.reach).all(0)
+        known = (flow.abs() <= self.reach).all(0)
         if not self.motion:
             flow = -flow[0]
             known &= flow >= 0
         first, second = self._photograph(crops)
-        return Example(first, second, flow.where(known, math.nan), known & visible, self.reach)
+        visible &= known & inside.all(2)
+        return Example(first, second, flow.where(known, math.nan), visible, self.reach)
 
     def _obstruct(self, crops: Tensor, flow: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
         """Puts blobs or strands of another picture in front: real scenes have few outlines."""
@@ -137,13 +140,13 @@ class Pairs:
             crops = crops.lerp(soft, random.random() * (0.5 + 0.5 * torch.rand(2, 1, 1, 1)))
         crops = crops * math.exp(random.gauss(-0.1, 0.35)) + 0.3 * torch.randn(channels, 1, 1)
 
-        unlike = random.choice((0.02, 0.05, 0.1, 0.3))
+        unlike = self.roughness * random.choice((0.02, 0.05, 0.1, 0.3))
         shading = F.interpolate(torch.randn(2, 2, 2, 4), self.size, mode="bilinear")
         gain = shading[:, :1] + 0.3 * torch.randn(2, channels, 1, 1)
         offset = shading[:, 1:] + 0.3 * torch.randn(2, channels, 1, 1)
         bend = 0.5 * torch.randn(2, 1, 1, 1) * (1 + crops.square()).sqrt()
         crops = crops * (unlike * gain).exp() + unlike * (offset + bend)
-        level = _LARGEST_NOISE * random.random() ** 2
+        level = self.roughness * _LARGEST_NOISE * random.random() ** 2
         return crops + level * torch.randn(2, channels, *self.size)
 
 

@@ -3,6 +3,9 @@
 Fields are (B, 1 or 2, H, W), and masks (B, 1, H, W).
 """
 
+import math
+from typing import NamedTuple
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,10 +13,26 @@ from torch import Tensor
 from resolvent.stereo.images import differences, warp
 
 # The weighted median looks at a square of samples, this many to each side and this far apart.
-_SAMPLES, _SPACING = 4, 2
-_COLOUR_SCALE, _FILLED_VOTE = 0.15, 0.3
+_SAMPLES, _SPACING = 3, 1
+_COLOUR_SCALE, _FILLED_VOTE = 0.08, 0.3
 _VOTERS = 2**13
-_SMALLEST_PATCH = 0.0
+_STEP_LENGTH = 0.02
+_MOMENTUM = 0.6
+SURVEY_PIXELS = 128**2
+"""The size of the copy on which a search range is chosen."""
+
+
+class Match(NamedTuple):
+    field: Tensor
+    confirmed: Tensor
+    """Where matching the other way agrees."""
+
+
+def reach_of(field: Tensor, valid: Tensor, factor: float) -> int:
+    """A search range for images `factor` times larger. Chance agreements come in specks."""
+    solid = valid & ~outlines(field)
+    solid = F.avg_pool2d(solid.to(field), 3, 1, 1, count_include_pad=False) == 1
+    return math.ceil(factor * (1.1 * float((field.abs() * solid).max()) + 2))
 
 
 def consistent(forward: Tensor, backward: Tensor, tolerance: float = 1.0) -> Tensor:
@@ -36,6 +55,20 @@ def fill_from_behind(disparity: Tensor, valid: Tensor) -> Tensor:
     """What one camera cannot see is hidden by something nearer, so it takes the farther side."""
     before, after = (disparity.gather(3, places) for places in nearest_valid(valid, 3))
     return before.minimum(after)
+
+
+def fill_by_colour(field: Tensor, images: Tensor, valid: Tensor) -> Tensor:
+    """From the nearest valid pixel up, down, left or right: whichever crosses the least change."""
+    candidates, distances = [], []
+    for axis, steps in zip((2, 3), differences(images), strict=True):
+        steps = steps.abs().mean(1, keepdim=True) + _STEP_LENGTH
+        path = steps.cumsum(axis) - steps
+        for places in nearest_valid(valid, axis):
+            candidates.append(field.gather(axis, places.expand_as(field)))
+            distance = (path.gather(axis, places) - path).abs()
+            distances.append(distance.where(valid.gather(axis, places), math.inf))
+    best = torch.stack(distances).min(0, keepdim=True).indices
+    return torch.stack(candidates).gather(0, best.expand(1, *field.shape))[0]
 
 
 def weighted_median(field: Tensor, images: Tensor, valid: Tensor, chosen: Tensor) -> Tensor:
@@ -64,10 +97,20 @@ def weighted_median(field: Tensor, images: Tensor, valid: Tensor, chosen: Tensor
     return result
 
 
+def jumps(field: Tensor) -> Tensor:
+    """The change across each edge, laid out as the CRF's weights."""
+    return torch.stack([steps.abs().amax(1) for steps in differences(field)], 1)
+
+
+def continuous(field: Tensor) -> Tensor:
+    return jumps(field) <= 1
+
+
 def outlines(field: Tensor) -> Tensor:
-    """The pixels near a jump."""
-    down, across = (steps.abs().amax(1, keepdim=True) for steps in differences(field))
-    return F.max_pool2d(down.maximum(across), 3, 1, 1) > 1
+    """The pixels on either side of a jump."""
+    broken = ~continuous(field)
+    down, across = broken[:, :1], broken[:, 1:]
+    return down | down.roll(1, 2) | across | across.roll(1, 3)
 
 
 def parabolas(costs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -75,7 +118,7 @@ def parabolas(costs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     last = costs.shape[1] - 1
     around = (labels[:, 0, ..., None].long() + torch.arange(-1, 2, device=costs.device)).clamp(0, last)
     below, at, above = costs.movedim(1, 3).gather(3, around)[:, None].unbind(4)
-    curvature = (below + above - 2 * at).clamp(min=0)
+    curvature = (below + above - 2 * at).clamp(min=0) * (labels > 0) * (labels < last)
     step = (below - above) / (2 * curvature.where(curvature > 0, 1))
     return curvature, step.clamp(-1, 1)
 
@@ -115,5 +158,3 @@ def relax(field: Tensor, stiffness: Tensor, pull: Tensor, links: Tensor, sweeps:
         previous, field = field, moved
     return field
 
-
-_MOMENTUM = 0.6

@@ -1,0 +1,118 @@
+"""`disparity` and `flow`: their arguments, and what they do alike around the matching."""
+
+import copy
+import functools
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from resolvent._checks import check_count, check_data, working_dtype
+from resolvent.shipped import pretrained
+from resolvent.stereo.images import standardise
+from resolvent.stereo.matcher import Matcher
+from resolvent.stereo.motion import match_frames
+from resolvent.stereo.refine import Match
+from resolvent.stereo.views import match_views
+
+# Under this share of confirmed matches, the pair is not what the function expects.
+_LEAST_CONFIRMED = 0.3
+# Small images are mostly border.
+_LEAST_JUDGED = 64**2
+
+
+def disparity(
+    left: Tensor, right: Tensor, max_disparity: int | None = None, *, model: Matcher | None = None
+) -> Tensor:
+    """For rectified images (B, 1 or 3, H, W), the d (B, H, W) such that left(x) ≈ right(x - d).
+
+    d is from 0 to `max_disparity`, in fractions of a pixel, and is filled in where the right camera
+    cannot see. Without `max_disparity`, a small copy of each pair gives the range.
+    `model` takes the place of the shipped one. There is no gradient: `joint_loss` trains a model.
+    """
+    images = _checked(left=left, right=right)
+    reach = None if max_disparity is None else check_count("max_disparity", max_disparity)
+    advice = "they may be swapped or not rectified, or the largest disparity may be set too low"
+    return _each_pair(match_views, *images, reach, model or _shipped("stereo"), 1, advice)[:, 0]
+
+
+def flow(
+    first: Tensor, second: Tensor, max_motion: int | None = None, *, model: Matcher | None = None
+) -> Tensor:
+    """For frames (B, 1 or 3, H, W), the (u, v), as (B, 2, H, W), at which each pixel is seen next.
+
+    That is, first(x, y) ≈ second(x + u, y + v). The search covers `max_motion` along each axis.
+    The rest is as for `disparity`.
+    """
+    images = _checked(first=first, second=second)
+    reach = None if max_motion is None else check_count("max_motion", max_motion)
+    advice = "they may show different scenes, or the largest motion may be set too low"
+    return _each_pair(match_frames, *images, reach, model or _shipped("flow"), 2, advice)
+
+
+@functools.cache
+def _shipped(name: str) -> Any:
+    return pretrained(name).requires_grad_(False)
+
+
+def _checked(**images: Tensor) -> tuple[Tensor, Tensor]:
+    (name, first), (other, second) = images.items()
+    for label, value in images.items():
+        check_data(label, value, getattr(first, "device", None))
+        if value.is_complex():
+            raise TypeError(f"{label}: expected a real dtype, got {value.dtype}")
+        if value.ndim != 4 or value.shape[1] not in (1, 3) or 0 in value.shape[2:]:
+            raise ValueError(f"{label}: expected shape (B, 1 or 3, H, W), got {tuple(value.shape)}")
+    if first[:, 0].shape != second[:, 0].shape:
+        raise ValueError(
+            f"{other}: expected the batch, height and width of {name}, {tuple(first.shape)}, "
+            f"got {tuple(second.shape)}"
+        )
+    return first, second
+
+
+@torch.no_grad()
+def _each_pair(
+    match: Callable[[Matcher, Tensor, Tensor, int | None], Match],
+    first: Tensor,
+    second: Tensor,
+    reach: int | None,
+    model: Matcher,
+    components: int,
+    advice: str,
+) -> Tensor:
+    """One pair at a time, so that memory does not grow with the batch."""
+    if not isinstance(model, Matcher):
+        raise TypeError(f"model: expected a Matcher, got {type(model).__name__}")
+    dtype, (batch, _, height, width) = working_dtype(first, second), first.shape
+    if (model.crf.log_p1.device, model.crf.log_p1.dtype) != (first.device, dtype):
+        model = copy.deepcopy(model).to(first.device, dtype)
+    fields = first.new_empty((batch, components, height, width), dtype=dtype)
+    for item in range(batch):
+        pair = [images[item : item + 1].to(dtype) for images in (first, second)]
+        if not all(image.isfinite().all() for image in pair):
+            fields[item] = math.nan
+            continue
+        with torch.autocast(first.device.type, enabled=False):
+            fields[item], confirmed = match(model, *_alike(*pair), reach)
+        share = float(confirmed.float().mean())
+        if share < _LEAST_CONFIRMED and height * width >= _LEAST_JUDGED:
+            which = f" of item {item}" if batch > 1 else ""
+            warnings.warn(f"only {share:.0%} of the images{which} match; {advice}", stacklevel=4)
+    return fields
+
+
+def _alike(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Standardised, and both grey if either is."""
+    if any(torch.equal(image[:, 1:], image[:, :-1]) for image in (first, second)):
+        first, second = _grey(first), _grey(second)
+    return standardise(first), standardise(second)
+
+
+def _grey(image: Tensor) -> Tensor:
+    if torch.equal(image[:, 1:], image[:, :-1]):
+        return image[:, :1]
+    return (image * image.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)

@@ -1,0 +1,99 @@
+"""The optical flow of one standardised pair."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from resolvent.stereo import refine
+from resolvent.stereo.images import resize, resize_field, shrunk, warp
+from resolvent.stereo.matcher import Matcher, motion_costs
+from resolvent.stereo.memory import check_memory
+
+# Both components' costs, and a copy or the solver's messages, and the search's choices.
+_VOLUMES = 6
+# The search takes time as the square of its reach, so a longer one runs on smaller frames.
+_LONGEST_REACH = 20
+_SMOOTHNESS, _SWEEPS, _WARPS = 1.0, 12, 2
+_WINDOW, _FLAT, _OUTLIER, _JUMP, _BLUR = 9, 0.05, 0.3, 0.3, 1
+
+
+def match_frames(model: Matcher, first: Tensor, second: Tensor, reach: int | None) -> refine.Match:
+    check_memory(first, 0, 0)
+    if reach is None:
+        reach = _find_reach(model, first, second)
+    reach = min(reach, max(first.shape[2:]) - 1)
+    factor = max(1, reach / _LONGEST_REACH)
+    size = shrunk(first, factor)
+    small = resize(first, size)
+    field, valid = _both_ways(model, small, resize(second, size), min(reach, _LONGEST_REACH))
+    field = refine.fill_by_colour(field, small, valid)
+    field = refine.weighted_median(field, small, valid, ~valid | refine.outlines(field))
+
+    levels = math.ceil(math.log2(factor))
+    for level in range(levels + 1):
+        size = shrunk(first, factor ** (1 - level / levels) if levels else 1)
+        trusted = F.interpolate(valid.to(first), size, mode="nearest-exact")
+        field = _polish(resize(first, size), resize(second, size), resize_field(field, size), trusted)
+    return refine.Match(field, trusted > 0)
+
+
+def _both_ways(model: Matcher, first: Tensor, second: Tensor, reach: int) -> tuple[Tensor, Tensor]:
+    """The flow in whole pixels, and where the flow back agrees."""
+    check_memory(first, 2 * reach + 1, _VOLUMES)
+
+    def solve(image: Tensor, own: Tensor, other: Tensor) -> Tensor:
+        weights = model.edges(image).expand(2, -1, -1, -1)
+        return model.crf(motion_costs(own, other, reach), weights).labels[None].to(image) - reach
+
+    features = model.features(first), model.features(second)
+    forward, backward = solve(first, *features), solve(second, *reversed(features))
+    returning, inside = warp(backward, forward, "nearest")
+    return forward, inside & ((forward + returning).abs().amax(1, keepdim=True) <= 1)
+
+
+def _find_reach(model: Matcher, first: Tensor, second: Tensor) -> int:
+    """Searches a fifth of the side of a small copy."""
+    size = shrunk(first, max(1, math.sqrt(first[0, 0].numel() / refine.SURVEY_PIXELS)))
+    reach = min(math.ceil(math.sqrt(size[0] * size[1]) / 5), max(size) - 1)
+    field, valid = _both_ways(model, resize(first, size), resize(second, size), reach)
+    return refine.reach_of(field, valid, first.shape[3] / size[1])
+
+
+def _polish(first: Tensor, second: Tensor, field: Tensor, trusted: Tensor) -> Tensor:
+    """Gauss-Newton steps on the difference in texture, which smooth the flow but for its jumps."""
+    first, second = _texture(first), _texture(second)
+    own = _gradient(first)
+    for _ in range(_WARPS):
+        moved, inside = warp(second, field, "bicubic")
+        gradient, residual = (own + _gradient(moved)) / 2, moved - first
+        weight = trusted * inside / (1 + residual.square().mean(1, keepdim=True) / _OUTLIER**2)
+        weighted = weight[:, None] * gradient
+        stiffness = (weighted[:, :, None] * gradient[:, None]).sum(3)
+        pull = (stiffness * field[:, None]).sum(2) - (weighted * residual[:, None]).sum(2)
+        jumps = refine.jumps(field)
+        links = _SMOOTHNESS / (1 + (jumps / _JUMP).square())
+        step = refine.relax(field, stiffness, pull, links, _SWEEPS) - field
+        field = field + step.clamp(-1, 1)
+    return field
+
+
+def _texture(images: Tensor) -> Tensor:
+    """Detail over its local strength, which a change of light leaves alone."""
+    images = images.mean(1, keepdim=True)
+    detail = images - _mean(images)
+    return detail * (_mean(detail.square()).clamp(min=0) + _FLAT**2).rsqrt()
+
+
+def _mean(images: Tensor) -> Tensor:
+    for window in ((1, _WINDOW), (_WINDOW, 1)):
+        padding = window[0] // 2, window[1] // 2
+        images = F.avg_pool2d(images, window, 1, padding, count_include_pad=False)
+    return images
+
+
+def _gradient(images: Tensor) -> Tensor:
+    """(B, 2, C, H, W): across, then down."""
+    x = F.pad(images, [1] * 4, mode="replicate")
+    return torch.stack([x[..., 1:-1, 2:] - x[..., 1:-1, :-2], x[..., 2:, 1:-1] - x[..., :-2, 1:-1]], 1) / 2
