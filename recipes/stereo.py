@@ -119,10 +119,11 @@ def main() -> None:
     parser.add_argument("--ship", action="store_true")
     options = parser.parse_args()
     recipe = Recipe(options.data, options.folder)
-    stereo, flow = recipe.joint(7, True), Matcher(recipe.flow_features())
+    stereo = recipe.joint(7, True)
+    flow = Matcher(recipe.flow_features(), stereo.edges, stereo.crf)
     if options.ship:
         recipe.ship("stereo", stereo, "cnn7", "cnn7-pw")
-        recipe.ship("flow", flow, "cnn7", "flow")
+        recipe.ship("flow", flow, "cnn7", "cnn7-pw", "flow")
     for depth, learned_edges in ((7, False), (3, False), (3, True)):
         recipe.joint(depth, learned_edges)
 

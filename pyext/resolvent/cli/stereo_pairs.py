@@ -1,17 +1,17 @@
 """What ``resolvent stereo`` and ``resolvent flow`` share: from pairs of files to results."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
-import torch
-import torch.nn.functional as F
 import typer
 from torch import Tensor
 
 from resolvent.cli.options import parse_device
 from resolvent.saving import load
+from resolvent.stereo.images import resize, resize_field, shrunk
 from resolvent.stereo.matcher import Matcher
 
 _PREVIEW_SUFFIXES = (".png", ".jpg", ".jpeg")
@@ -125,17 +125,13 @@ class Request:
     def _estimate(
         self, field: Field, first: Tensor, second: Tensor, model: Matcher | None
     ) -> Tensor:
-        size = height, width = first.shape[2:]
-        small = [max(1, round(side / self.shrink)) for side in size]
-        reach = None if self.reach is None else int(-(-self.reach // self.shrink))
-        pair = (F.interpolate(x, small, mode="bilinear", antialias=True) for x in (first, second))
+        size, small = (first.shape[2], first.shape[3]), shrunk(first, self.shrink)
+        reach = None if self.reach is None else math.ceil(self.reach / self.shrink)
         try:
-            result = field.estimate(*pair, reach, model=model)
+            result = field.estimate(resize(first, small), resize(second, small), reach, model=model)
         except MemoryError as error:
-            raise MemoryError(f"{error}; --shrink 2 takes about an eighth of the memory") from None
-        planes = F.interpolate(result.reshape(1, -1, *small), size, mode="nearest-exact")[0]
-        ratios = planes.new_tensor([width / small[1], height / small[0]])[: len(planes)]
-        return (planes * ratios[:, None, None]).reshape(*result.shape[1:-2], *size)
+            raise MemoryError(f"{error}, as by --shrink {2 * self.shrink:g}") from None
+        return resize_field(result.reshape(1, -1, *small), size).reshape(*result.shape[1:-2], *size)
 
 
 def hues(turns: Tensor) -> Tensor:

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from resolvent._checks import check_count, check_data, working_dtype
+from resolvent._checks import check_count, working_dtype
 from resolvent.shipped import pretrained
-from resolvent.stereo.images import standardise
+from resolvent.stereo.images import check_pair, standardise
 from resolvent.stereo.matcher import Matcher
+from resolvent.stereo.memory import check_memory
 from resolvent.stereo.motion import match_frames
 from resolvent.stereo.refine import Match
 from resolvent.stereo.views import match_views
@@ -33,10 +34,11 @@ def disparity(
     cannot see. Without `max_disparity`, a small copy of each pair gives the range.
     `model` takes the place of the shipped one. There is no gradient: `joint_loss` trains a model.
     """
-    images = _checked(left=left, right=right)
+    images = check_pair(left=left, right=right)
     reach = None if max_disparity is None else check_count("max_disparity", max_disparity)
+    model = _shipped("stereo") if model is None else model
     advice = "they may be swapped or not rectified, or the largest disparity may be set too low"
-    return _each_pair(match_views, *images, reach, model or _shipped("stereo"), 1, advice)[:, 0]
+    return _each_pair(match_views, *images, reach, model, 1, advice)[:, 0]
 
 
 def flow(
@@ -47,31 +49,16 @@ def flow(
     That is, first(x, y) ≈ second(x + u, y + v). The search covers `max_motion` along each axis.
     The rest is as for `disparity`.
     """
-    images = _checked(first=first, second=second)
+    images = check_pair(first=first, second=second)
     reach = None if max_motion is None else check_count("max_motion", max_motion)
+    model = _shipped("flow") if model is None else model
     advice = "they may show different scenes, or the largest motion may be set too low"
-    return _each_pair(match_frames, *images, reach, model or _shipped("flow"), 2, advice)
+    return _each_pair(match_frames, *images, reach, model, 2, advice)
 
 
 @functools.cache
 def _shipped(name: str) -> Any:
     return pretrained(name).requires_grad_(False)
-
-
-def _checked(**images: Tensor) -> tuple[Tensor, Tensor]:
-    (name, first), (other, second) = images.items()
-    for label, value in images.items():
-        check_data(label, value, getattr(first, "device", None))
-        if value.is_complex():
-            raise TypeError(f"{label}: expected a real dtype, got {value.dtype}")
-        if value.ndim != 4 or value.shape[1] not in (1, 3) or 0 in value.shape[2:]:
-            raise ValueError(f"{label}: expected shape (B, 1 or 3, H, W), got {tuple(value.shape)}")
-    if first[:, 0].shape != second[:, 0].shape:
-        raise ValueError(
-            f"{other}: expected the batch, height and width of {name}, {tuple(first.shape)}, "
-            f"got {tuple(second.shape)}"
-        )
-    return first, second
 
 
 @torch.no_grad()
@@ -90,6 +77,7 @@ def _each_pair(
     dtype, (batch, _, height, width) = working_dtype(first, second), first.shape
     if (model.crf.log_p1.device, model.crf.log_p1.dtype) != (first.device, dtype):
         model = copy.deepcopy(model).to(first.device, dtype)
+    check_memory(first, 0, 0)
     fields = first.new_empty((batch, components, height, width), dtype=dtype)
     for item in range(batch):
         pair = [images[item : item + 1].to(dtype) for images in (first, second)]

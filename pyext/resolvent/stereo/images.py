@@ -4,6 +4,24 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from resolvent._checks import check_data
+
+
+def check_pair(**images: Tensor) -> tuple[Tensor, Tensor]:
+    (name, first), (other, second) = images.items()
+    for label, value in images.items():
+        check_data(label, value, getattr(first, "device", None))
+        if value.is_complex():
+            raise TypeError(f"{label}: expected a real dtype, got {value.dtype}")
+        if value.ndim != 4 or value.shape[1] not in (1, 3) or 0 in value.shape[2:]:
+            raise ValueError(f"{label}: expected shape (B, 1 or 3, H, W), got {tuple(value.shape)}")
+    if first[:, 0].shape != second[:, 0].shape:
+        raise ValueError(
+            f"{other}: expected the batch, height and width of {name}, {tuple(first.shape)}, "
+            f"got {tuple(second.shape)}"
+        )
+    return first, second
+
 
 def standardise(images: Tensor) -> Tensor:
     """Three channels, each of mean 0 and variance 1, which undoes exposure and white balance."""

@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from resolvent._checks import check_count
 from resolvent.ops.correlation import correlate, correlate_2d
 from resolvent.stereo.crf import CRF
-from resolvent.stereo.images import standardise
+from resolvent.stereo.images import check_pair, standardise
+from resolvent.stereo.memory import check_memory
 from resolvent.stereo.networks import EdgeWeights, FeatureNet
 
 # The cost of a match beyond the border: worse than a true one, and better than most false ones.
@@ -35,7 +37,8 @@ class Matcher(nn.Module):
         return {"features": self.features, "edges": self.edges, "crf": self.crf}
 
     def forward(self, left: Tensor, right: Tensor, max_disparity: int) -> Tensor:
-        left, right = standardise(left), standardise(right)
+        left, right = map(standardise, check_pair(left=left, right=right))
+        check_memory(left, check_count("max_disparity", max_disparity) + 1, 2 * len(left))
         costs = stereo_costs(self.features(left), self.features(right), max_disparity)
         labels: Tensor = self.crf(costs, self.edges(left)).labels
         return labels

@@ -16,11 +16,13 @@ _MEMINFO, _GROUP = Path("/proc/meminfo"), Path("/sys/fs/cgroup")
 
 def check_memory(images: Tensor, labels: int, volumes: int) -> None:
     height, width = images.shape[2:]
-    needed = height * width * (volumes * labels + _BESIDE_VOLUMES) * images.element_size()
+    needed = height * width * (volumes * labels + _BESIDE_VOLUMES) * max(4, images.element_size())
     if needed > (free := free_bytes(images.device)):
+        searched = f" with {labels} labels" if labels else ""
+        remedy = "search a shorter range, or shrink" if labels else "shrink"
         raise MemoryError(
-            f"{height}x{width} pixels with {labels} labels need {needed / _GIB:.3g} GiB, but "
-            f"{free / _GIB:.3g} GiB are free; search a shorter range, or shrink the images"
+            f"{height}x{width} pixels{searched} need {needed / _GIB:.3g} GiB, but "
+            f"{free / _GIB:.3g} GiB are free; {remedy} the images"
         )
 
 

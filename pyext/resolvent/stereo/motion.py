@@ -15,12 +15,14 @@ from resolvent.stereo.memory import check_memory
 _VOLUMES = 6
 # The search takes time as the square of its reach, so a longer one runs on smaller frames.
 _LONGEST_REACH = 20
-_SMOOTHNESS, _SWEEPS, _WARPS = 1.0, 12, 2
-_WINDOW, _FLAT, _OUTLIER, _JUMP, _BLUR = 9, 0.05, 0.3, 0.3, 1
+_SMOOTHNESS, _SWEEPS, _WARPS = 2.0, 28, 3
+# Texture is detail within this window. Below this strength, it is taken for noise.
+_WINDOW, _FLAT = 7, 0.03
+# A difference in texture of this size halves a pixel's say.
+_OUTLIER = 0.8
 
 
 def match_frames(model: Matcher, first: Tensor, second: Tensor, reach: int | None) -> refine.Match:
-    check_memory(first, 0, 0)
     if reach is None:
         reach = _find_reach(model, first, second)
     reach = min(reach, max(first.shape[2:]) - 1)
@@ -31,6 +33,7 @@ def match_frames(model: Matcher, first: Tensor, second: Tensor, reach: int | Non
     field = refine.fill_by_colour(field, small, valid)
     field = refine.weighted_median(field, small, valid, ~valid | refine.outlines(field))
 
+    # Back to full size, by at most a doubling at a time.
     levels = math.ceil(math.log2(factor))
     for level in range(levels + 1):
         size = shrunk(first, factor ** (1 - level / levels) if levels else 1)
@@ -72,8 +75,7 @@ def _polish(first: Tensor, second: Tensor, field: Tensor, trusted: Tensor) -> Te
         weighted = weight[:, None] * gradient
         stiffness = (weighted[:, :, None] * gradient[:, None]).sum(3)
         pull = (stiffness * field[:, None]).sum(2) - (weighted * residual[:, None]).sum(2)
-        jumps = refine.jumps(field)
-        links = _SMOOTHNESS / (1 + (jumps / _JUMP).square())
+        links = _SMOOTHNESS / (1 + refine.jumps(field).square()).square()
         step = refine.relax(field, stiffness, pull, links, _SWEEPS) - field
         field = field + step.clamp(-1, 1)
     return field

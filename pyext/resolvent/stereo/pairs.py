@@ -9,7 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from resolvent.stereo.images import standardise
+from resolvent._checks import check_count, check_like
+from resolvent.stereo.images import check_pair, standardise
 
 _LARGEST_NOISE = 0.1  # of the image's standard deviation
 _OBSTRUCTED = 0.5
@@ -21,7 +22,7 @@ class Scene(NamedTuple):
     left: Tensor
     right: Tensor
     left_disparity: Tensor
-    right_disparity: Tensor
+    right_disparity: Tensor | None = None
 
 
 class Example(NamedTuple):
@@ -50,7 +51,8 @@ class Pairs:
         motion: bool = False,
         roughness: float = 1.0,
     ) -> None:
-        self.size, self.reach, self.motion, self.roughness = size, reach, motion, roughness
+        self.size = check_count("size", size[0], 2), check_count("size", size[1], 2)
+        self.reach, self.motion, self.roughness = check_count("reach", reach, 1), motion, roughness
         self.views = [view for scene in scenes for view in _views(scene)]
         rows, columns = (torch.arange(side) - (side - 1) / 2 for side in size)
         self.points = torch.stack(torch.meshgrid(columns, rows, indexing="xy"), 2)
@@ -151,16 +153,27 @@ class Pairs:
 
 
 def _views(scene: Scene) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """The scene, and its mirror image, in which the right view is the left one."""
-    left, right = standardise(scene.left[None])[0], standardise(scene.right[None])[0]
-    straight = (left, right, scene.left_disparity, scene.right_disparity)
-    mirrored = [part.flip(-1) for part in (right, left, straight[3], straight[2])]
-    views = []
-    for first, second, disparity, other in (straight, mirrored):
-        columns = torch.arange(disparity.shape[1]) - disparity.nan_to_num().round().long()
-        visible = (columns >= 0) & ((other.gather(1, columns.clamp(min=0)) - disparity).abs() <= 1)
-        views.append((first, second, torch.stack([disparity.where(columns >= 0, math.nan), visible])))
+    """The scene; and with both truths its mirror image, in which the right view is the left one."""
+    left, right = (standardise(x.float())[0] for x in check_pair(left=scene[0][None], right=scene[1][None]))
+    own, other = scene.left_disparity, scene.right_disparity
+    for name, truth in (("left_disparity", own), ("right_disparity", other)):
+        if truth is not None:
+            check_like(name, truth, left[0])
+    views = [(left, right, _with_visibility(own, other))]
+    if other is not None:
+        views.append((right.flip(2), left.flip(2), _with_visibility(other.flip(1), own.flip(1))))
     return views
+
+
+def _with_visibility(disparity: Tensor, other: Tensor | None) -> Tensor:
+    disparity = disparity.float().where(disparity.isfinite(), math.nan)
+    columns = torch.arange(disparity.shape[1]) - disparity.round()
+    if other is None:  # a pixel is hidden by any on its right whose match is left of its own
+        visible = columns <= columns.nan_to_num(math.inf).flip(1).cummin(1).values.flip(1)
+    else:
+        places = columns.nan_to_num().clamp(0, disparity.shape[1] - 1).long()
+        visible = (other.gather(1, places) - disparity).abs() <= 1
+    return torch.stack([disparity.where(columns >= 0, math.nan), visible & (columns >= 0)])
 
 
 def _sample(planes: Tensor, points: Tensor, mode: str) -> Tensor:

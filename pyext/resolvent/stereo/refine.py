@@ -10,14 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from resolvent.stereo.images import differences, warp
+from resolvent.stereo.images import differences
 
-# The weighted median looks at a square of samples, this many to each side and this far apart.
-_SAMPLES, _SPACING = 3, 1
-_COLOUR_SCALE, _FILLED_VOTE = 0.08, 0.3
-_VOTERS = 2**13
+# In the median, votes come from this far. They fade with this difference in colour, and that of a
+# filled pixel counts for this share.
+_RADIUS, _COLOUR_SCALE, _FILLED_VOTE = 3, 0.08, 0.3
+_MEDIANS_AT_ONCE = 2**12
+# One pixel's distance counts as this change in colour.
 _STEP_LENGTH = 0.02
-_MOMENTUM = 0.6
+_MOMENTUM = 0.8
 SURVEY_PIXELS = 128**2
 """The size of the copy on which a search range is chosen."""
 
@@ -33,12 +34,6 @@ def reach_of(field: Tensor, valid: Tensor, factor: float) -> int:
     solid = valid & ~outlines(field)
     solid = F.avg_pool2d(solid.to(field), 3, 1, 1, count_include_pad=False) == 1
     return math.ceil(factor * (1.1 * float((field.abs() * solid).max()) + 2))
-
-
-def consistent(forward: Tensor, backward: Tensor, tolerance: float = 1.0) -> Tensor:
-    """Where following one flow and then the other comes back to the start."""
-    returning, inside = warp(backward, forward, "nearest")
-    return inside & ((forward + returning).abs().amax(1, keepdim=True) <= tolerance)
 
 
 def nearest_valid(valid: Tensor, axis: int) -> tuple[Tensor, Tensor]:
@@ -73,21 +68,21 @@ def fill_by_colour(field: Tensor, images: Tensor, valid: Tensor) -> Tensor:
 
 def weighted_median(field: Tensor, images: Tensor, valid: Tensor, chosen: Tensor) -> Tensor:
     """Each chosen pixel of a field of integers takes the median of neighbours of its colour."""
-    reach = _SAMPLES * _SPACING
     votes = torch.where(valid, 1.0, _FILLED_VOTE).to(images)
     least = int(field.min())
-    padded = F.pad(torch.cat([images, votes, field - least], 1), [reach] * 4)
+    padded = F.pad(torch.cat([images, votes, field - least], 1), [_RADIUS] * 4)
     table = padded.movedim(1, 3).reshape(-1, padded.shape[1])
-    steps = torch.arange(-reach, reach + 1, _SPACING, device=field.device)
+    steps = torch.arange(-_RADIUS, _RADIUS + 1, device=field.device)
     offsets = (steps[:, None] * padded.shape[3] + steps).flatten()
     item, row, column = chosen[:, 0].nonzero().unbind(1)
-    centres = (item * padded.shape[2] + row + reach) * padded.shape[3] + column + reach
+    centres = (item * padded.shape[2] + row + _RADIUS) * padded.shape[3] + column + _RADIUS
     count, medians = int(field.max()) - least + 1, []
-    for part in centres.split(_VOTERS):
+    for part in centres.split(_MEDIANS_AT_ONCE):
         around = table.index_select(0, (part[:, None] + offsets).flatten())
         around = around.view(len(part), len(offsets), table.shape[1]).permute(2, 0, 1)
-        distance = sum((around[c] - table[part, c, None]).abs_() for c in range(3))
-        weights = (distance / (-3 * _COLOUR_SCALE)).exp_().mul_(around[3])
+        centre = len(offsets) // 2
+        red, green, blue = ((plane - plane[:, centre, None]).abs_() for plane in around[:3])
+        weights = ((red + green + blue) / (-3 * _COLOUR_SCALE)).exp_().mul_(around[3])
         values = around[4:].long()
         totals = weights.new_zeros(len(values), len(part), count)
         totals = totals.scatter_add_(2, values, weights.expand_as(values)).cumsum_(2)
@@ -102,13 +97,9 @@ def jumps(field: Tensor) -> Tensor:
     return torch.stack([steps.abs().amax(1) for steps in differences(field)], 1)
 
 
-def continuous(field: Tensor) -> Tensor:
-    return jumps(field) <= 1
-
-
 def outlines(field: Tensor) -> Tensor:
     """The pixels on either side of a jump."""
-    broken = ~continuous(field)
+    broken = jumps(field) > 1
     down, across = broken[:, :1], broken[:, 1:]
     return down | down.roll(1, 2) | across | across.roll(1, 3)
 

@@ -12,7 +12,7 @@ from resolvent.stereo.memory import check_memory
 
 # The costs, and the solver's messages.
 _VOLUMES = 2
-_SMOOTHNESS, _SWEEPS = 1.0, 16
+_SMOOTHNESS, _SWEEPS = 1.0, 24
 
 
 def match_views(model: Matcher, left: Tensor, right: Tensor, reach: int | None) -> refine.Match:
@@ -23,7 +23,7 @@ def match_views(model: Matcher, left: Tensor, right: Tensor, reach: int | None) 
 
     curvature, step = refine.parabolas(costs, labels)
     stiffness = curvature * (field == labels)
-    links = _SMOOTHNESS * weights * refine.continuous(field)
+    links = _SMOOTHNESS * weights * (refine.jumps(field) <= 1)
     field = refine.relax(field, stiffness[:, None], stiffness * (labels + step), links, _SWEEPS)
     return refine.Match(field.clamp(0, reach), valid)
 
