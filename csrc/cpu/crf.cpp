@@ -1,8 +1,6 @@
 // Labels lie across vector lanes. A few lines advance together, so that one line's minimum is
 // found while the next one's labels are added up, and columns read longer runs of memory.
-#include "common/crf.h"
-
-#include "cpu/ragged.h"
+#include "cpu/crf_edge.h"
 #include "cpu/team.h"
 
 namespace rv::RV_TARGET {
@@ -11,37 +9,6 @@ namespace {
 constexpr int kBundle = 4;
 // Columns jump a whole row at each pixel, which the processor does not foresee.
 constexpr int kPixelsAhead = 4;
-
-// Over two vectors laid end to end: the second one's lanes moved up, or the first one's down.
-struct FromBelow {
-  static RV_INLINE constexpr int source(int i, int lanes) { return i + lanes - 1; }
-};
-struct FromAbove {
-  static RV_INLINE constexpr int source(int i, int) { return i + 1; }
-};
-
-// Calls body(k, values[k], the labels one lower, the labels one higher). It may overwrite
-// values[k].
-template <class V, class Body>
-RV_KERNEL_INLINE void with_neighbours(const V* values, int vectors, V beyond, Body body) {
-  V before = beyond, here = values[0];
-  for (int k = 0; k < vectors; ++k) {
-    const V after = k + 1 < vectors ? values[k + 1] : beyond;
-    body(k, here, shuffle<FromBelow>(before, here), shuffle<FromAbove>(here, after));
-    before = here, here = after;
-  }
-}
-
-// Turns values into the message across an edge, less `least`, their minimum. If no label is
-// allowed, the differences are NaN and the message is constant.
-template <class T>
-RV_KERNEL_INLINE void send(Vec<T>* values, int vectors, Vec<T> least, Penalties<T> penalties) {
-  using V = Vec<T>;
-  const V step = splat(penalties.step), jump = splat(penalties.jump);
-  with_neighbours(values, vectors, splat(kInfinity<T>), [&](int k, V here, V lower, V higher) {
-    values[k] = vector_min(vector_min(vector_min(lower, higher) + step, here) - least, jump);
-  });
-}
 
 // Lines `line`, `line + spacing` and so on, of one item.
 template <class T>
@@ -65,7 +32,7 @@ class Solver {
       : op_(op), team_(team), vectors_(int(ceil_div(op.count, N))) {
     const int64_t longest = larger(op.height, op.width);
     const int64_t held = larger(smaller<int64_t>(kBundle, ceil_div(op.height, 2)) * op.width,
-                                smaller<int64_t>(kBundle, ceil_div(op.width, 2)) * op.height);
+                                smaller<int64_t>(kBundle, op.width) * op.height);
     messages_ = shared.take<V>(op.is_chain() ? 0 : op.pixels() * vectors_);
     minima_ = shared.take<double>(longest);
     carried_ = own.take<V>(kBundle * vectors_);
@@ -84,8 +51,11 @@ class Solver {
     bool usable = true;
     for (int64_t half = 0; half < 2 * op_.iterations; ++half) {
       const Direction direction(op_, half % 2, half / 2 % 2);
-      T* beliefs = half + 1 == 2 * op_.iterations ? op_.beliefs : nullptr;
+      const bool is_last = half + 1 == 2 * op_.iterations;
+      T* beliefs = is_last ? op_.beliefs : nullptr;
       for_bundles(direction, 0, 1, [&](const Bundle<T>& lines) {
+        if (is_last) decode(lines, false);
+        if (is_last && !beliefs) return;
         half == 0 ? offer<true>(lines, beliefs) : offer<false>(lines, beliefs);
         share(lines, beliefs);
       });
@@ -98,9 +68,9 @@ class Solver {
       team_.sync();
     }
     for (int i = 0; i < kRounds; ++i) {
-      const Round round = decoding_round(i);
+      const Round round = improving_round(i);
       for_bundles({op_, round.columns}, round.parity, 2,
-                  [&](const Bundle<T>& lines) { decode(lines, round.holds); });
+                  [&](const Bundle<T>& lines) { decode(lines, true); });
     }
   }
 
@@ -150,6 +120,8 @@ class Solver {
         const int64_t ahead = lines.pixel(member, larger<int64_t>(i - kPixelsAhead, 0));
         const T *costs = volume + pixel * count, *later_costs = volume + ahead * count;
         const V* later_messages = with_messages ? messages_at(ahead) : carried;
+        prefetch(lines.edges.along + ahead);
+        if (!with_messages) prefetch(lines.edges.beside + ahead), prefetch(op_.labels + ahead);
         V* values = carried + member * vectors;
         const auto total = visit(member, i, pixel);
         V least = infinity;
@@ -232,10 +204,10 @@ class Solver {
     };
     const auto holding = [&](int member, int64_t i, int64_t pixel) {
       const int64_t line = lines.line + member * lines.spacing;
-      const Held<T> a = Held<T>::on_side(op_, lines, lines.edges, line, pixel, -1);
-      const Held<T> b = Held<T>::on_side(op_, lines, lines.edges, line, pixel, 1);
+      const EdgeCosts<T> a(Held<T>::on_side(op_, lines, lines.edges, line, pixel, -1));
+      const EdgeCosts<T> b(Held<T>::on_side(op_, lines, lines.edges, line, pixel, 1));
       return [=, totals = totals_ + slot(member, i) * vectors](int k, V cost, V rest) {
-        return totals[k] = cost + edge_costs(a, k) + edge_costs(b, k) + rest;
+        return totals[k] = cost + a(k) + b(k) + rest;
       };
     };
     holds ? descend<false>(lines, false, holding, found)
@@ -246,30 +218,9 @@ class Solver {
         Held<T> previous{};
         if (i > 0) previous = {int(op_.labels[before]), lines.edges.on_line(pixel, before)};
         const T* totals = reinterpret_cast<const T*>(totals_ + slot(member, i) * vectors);
-        op_.labels[pixel] = follow(previous, totals, least_totals_[slot(member, i)]);
+        op_.labels[pixel] = follow(previous, totals, op_.count, least_totals_[slot(member, i)]);
       }
     }
-  }
-
-  static V edge_costs(const Held<T>& held, int k) {
-    const V distance = lane_numbers<T>() + T(k * N - held.label), square = distance * distance;
-    return square > 1 ? splat(held.penalties.jump) : square * held.penalties.step;
-  }
-
-  // The lowest of the best labels. Only a jump, which is rare, has to search.
-  int follow(const Held<T>& previous, const T* totals, T least) const {
-    int best = previous.label;
-    T cost = totals[best];
-    const T step = previous.penalties.step, jump = least + previous.penalties.jump;
-    const int lower = best - 1, higher = best + 1;
-    if (lower >= 0 && totals[lower] + step <= cost) best = lower, cost = totals[lower] + step;
-    if (higher < op_.count && totals[higher] + step < cost) {
-      best = higher, cost = totals[higher] + step;
-    }
-    if (!(jump <= cost)) return best;
-    int lowest = 0;
-    while (lowest + 1 < op_.count && totals[lowest] != least) ++lowest;
-    return jump < cost ? lowest : smaller(lowest, best);
   }
 
   void put(T* target, int k, V values) const {
