@@ -49,10 +49,10 @@ def test_one_truth_hides_the_same_pixels_as_two():
 @pytest.mark.parametrize("motion", [False, True])
 def test_both_stages_learn(motion):
     model, pairs = small(), Pairs([SCENE] * 4, (16, 24), 4, motion)
-    start = rv.training.evaluate(model.features, accuracy, pairs)
-    settings = rv.training.Settings(20, 2, 2e-2, validations=1)
+    start = rv.training.evaluate(model.features, rv.stereo.matching_loss, pairs)
+    settings = rv.training.Settings(15, 2, 2e-2, validations=1)
     rv.training.train(model.features, rv.stereo.matching_loss, pairs, settings)
-    assert rv.training.evaluate(model.features, accuracy, pairs) > start + 3
+    assert rv.training.evaluate(model.features, rv.stereo.matching_loss, pairs) < 0.9 * start
 
     def hinge(model, batch):
         return rv.stereo.joint_loss(model, batch)["hinge"]
@@ -61,6 +61,7 @@ def test_both_stages_learn(motion):
     before = [weight.clone() for weight in model.parameters()]
     rv.training.train(model, rv.stereo.joint_loss, pairs, settings)
     assert rv.training.evaluate(model, hinge, pairs) < start
+    assert rv.training.evaluate(model, accuracy, pairs) > 70
     assert not any(map(torch.equal, before, model.parameters()))
 
 

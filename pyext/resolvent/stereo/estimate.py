@@ -20,7 +20,7 @@ from resolvent.stereo.refine import Match
 from resolvent.stereo.views import match_views
 
 # Under this share of confirmed matches, the pair is not what the function expects.
-_LEAST_CONFIRMED = 0.3
+_LEAST_CONFIRMED = 0.25
 # Small images are mostly border.
 _LEAST_JUDGED = 64**2
 
@@ -37,7 +37,7 @@ def disparity(
     images = check_pair(left=left, right=right)
     reach = None if max_disparity is None else check_count("max_disparity", max_disparity)
     model = _shipped("stereo") if model is None else model
-    advice = "they may be swapped or not rectified, or the largest disparity may be set too low"
+    advice = "they may be swapped, very noisy or not rectified, or the range may be too short"
     return _each_pair(match_views, *images, reach, model, 1, advice)[:, 0]
 
 
@@ -52,7 +52,7 @@ def flow(
     images = check_pair(first=first, second=second)
     reach = None if max_motion is None else check_count("max_motion", max_motion)
     model = _shipped("flow") if model is None else model
-    advice = "they may show different scenes, or the largest motion may be set too low"
+    advice = "they may show different scenes, or the range may be too short"
     return _each_pair(match_frames, *images, reach, model, 2, advice)
 
 

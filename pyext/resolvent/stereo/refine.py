@@ -71,15 +71,15 @@ def weighted_median(field: Tensor, images: Tensor, valid: Tensor, chosen: Tensor
     votes = torch.where(valid, 1.0, _FILLED_VOTE).to(images)
     least = int(field.min())
     padded = F.pad(torch.cat([images, votes, field - least], 1), [_RADIUS] * 4)
-    table = padded.movedim(1, 3).reshape(-1, padded.shape[1])
+    table = padded.transpose(0, 1).flatten(1)
     steps = torch.arange(-_RADIUS, _RADIUS + 1, device=field.device)
     offsets = (steps[:, None] * padded.shape[3] + steps).flatten()
     item, row, column = chosen[:, 0].nonzero().unbind(1)
     centres = (item * padded.shape[2] + row + _RADIUS) * padded.shape[3] + column + _RADIUS
     count, medians = int(field.max()) - least + 1, []
     for part in centres.split(_MEDIANS_AT_ONCE):
-        around = table.index_select(0, (part[:, None] + offsets).flatten())
-        around = around.view(len(part), len(offsets), table.shape[1]).permute(2, 0, 1)
+        places = (part[:, None] + offsets).flatten().expand(len(table), -1)
+        around = table.gather(1, places).view(len(table), len(part), len(offsets))
         centre = len(offsets) // 2
         red, green, blue = ((plane - plane[:, centre, None]).abs_() for plane in around[:3])
         weights = ((red + green + blue) / (-3 * _COLOUR_SCALE)).exp_().mul_(around[3])

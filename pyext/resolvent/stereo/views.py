@@ -12,6 +12,8 @@ from resolvent.stereo.memory import check_memory
 
 # The costs, and the solver's messages.
 _VOLUMES = 2
+# Smoothness alone makes two views agree on much of a pair that has no match.
+_GOOD_COST = -0.7
 _SMOOTHNESS, _SWEEPS = 1.0, 24
 
 
@@ -25,7 +27,8 @@ def match_views(model: Matcher, left: Tensor, right: Tensor, reach: int | None) 
     stiffness = curvature * (field == labels)
     links = _SMOOTHNESS * weights * (refine.jumps(field) <= 1)
     field = refine.relax(field, stiffness[:, None], stiffness * (labels + step), links, _SWEEPS)
-    return refine.Match(field.clamp(0, reach), valid)
+    good = costs.gather(1, labels.long()) < _GOOD_COST
+    return refine.Match(field.clamp(0, reach), valid & good)
 
 
 def _both_ways(model: Matcher, left: Tensor, right: Tensor, reach: int) -> tuple[Tensor, ...]:
