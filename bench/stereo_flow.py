@@ -3,7 +3,7 @@
 RESOLVENT_DATA=... python bench/stereo_flow.py [--validation]
 
 The photographs are the left views of the classic scenes, or with `--validation` both views of the
-held-out training scene. The figures are the mean end-point error, and the share off by over 1 pixel.
+held-out training scene. The figures are the mean end-point error, and the share of errors over 1.
 """
 
 import argparse
@@ -58,7 +58,9 @@ def main() -> None:
         print(title)
         for name, parts in found.items():
             error = torch.cat(parts)
-            print(f"  {name:<20}{error.mean():7.3f} px {(error > 1).float().mean():7.1%}", flush=True)
+            print(
+                f"  {name:<20}{error.mean():7.3f} px {(error > 1).float().mean():7.1%}", flush=True
+            )
 
 
 if __name__ == "__main__":

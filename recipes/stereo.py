@@ -9,6 +9,7 @@ import argparse
 import json
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import safetensors
@@ -119,13 +120,12 @@ def main() -> None:
     parser.add_argument("--ship", action="store_true")
     options = parser.parse_args()
     recipe = Recipe(options.data, options.folder)
-    stereo = recipe.joint(7, True)
-    flow = Matcher(recipe.flow_features(), stereo.edges, stereo.crf)
+    models = {key: recipe.joint(*key) for key in product((7, 3), (False, True))}
+    # Chosen on the held-out scene: learned edges help flow, but not the finished disparity.
+    flow = Matcher(recipe.flow_features(), models[7, True].edges, CRF(0.15, 1.3, 3))
     if options.ship:
-        recipe.ship("stereo", stereo, "cnn7", "cnn7-pw")
+        recipe.ship("stereo", models[7, False], "cnn7", "cnn7-joint")
         recipe.ship("flow", flow, "cnn7", "cnn7-pw", "flow")
-    for depth, learned_edges in ((7, False), (3, False), (3, True)):
-        recipe.joint(depth, learned_edges)
 
 
 if __name__ == "__main__":

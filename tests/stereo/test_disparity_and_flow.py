@@ -51,7 +51,8 @@ def test_fractions_of_a_pixel(step):
 
 
 @pytest.mark.parametrize(
-    ("wall", "box", "largest"), [((2, -1), (-6, 7), 8), ((2, -1), (-6, 7), None), ((1, 2), (-26, 4), 30)]
+    ("wall", "box", "largest"),
+    [((2, -1), (-6, 7), 8), ((2, -1), (-6, 7), None), ((1, 2), (-26, 4), 30)],
 )
 def test_two_motions(wall, box, largest):
     first, second, truth = box_before_wall(wall, box)

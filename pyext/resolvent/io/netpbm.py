@@ -28,6 +28,7 @@ def read_netpbm(path: Path) -> np.ndarray:
         raise ValueError(f"{path}: expected a PFM or binary PGM header, found {start[:12]!r}")
     kind, width, height, last = header.groups()
     shape = int(height), int(width), 3 if kind == b"PF" else 1
+    dtype: np.dtype
     if kind == b"P5":
         dtype = np.dtype("u1" if float(last) < 256 else ">u2")
     else:

@@ -13,9 +13,11 @@ from resolvent.stereo.memory import check_memory
 
 # Both components' costs, and a copy or the solver's messages, and the search's choices.
 _VOLUMES = 6
-# The search takes time as the square of its reach, so a longer one runs on smaller frames.
-_LONGEST_REACH = 20
-_SMOOTHNESS, _SWEEPS, _WARPS = 2.0, 28, 3
+# A search that would compare more pairs of pixels than this runs on smaller frames.
+_MOST_COMPARISONS = 3e8
+_SMOOTHNESS, _SWEEPS, _WARPS = 1.5, 28, 3
+# Neighbours whose flows differ by this many pixels have a quarter of the link.
+_JUMP = 0.5
 # Texture is detail within this window. Below this strength, it is taken for noise.
 _WINDOW, _FLAT = 7, 0.03
 # A difference in texture of this size halves a pixel's say.
@@ -26,10 +28,10 @@ def match_frames(model: Matcher, first: Tensor, second: Tensor, reach: int | Non
     if reach is None:
         reach = _find_reach(model, first, second)
     reach = min(reach, max(first.shape[2:]) - 1)
-    factor = max(1, reach / _LONGEST_REACH)
+    factor = max(1, (first[0, 0].numel() * (2 * reach + 1) ** 2 / _MOST_COMPARISONS) ** 0.25)
     size = shrunk(first, factor)
     small = resize(first, size)
-    field, valid = _both_ways(model, small, resize(second, size), min(reach, _LONGEST_REACH))
+    field, valid = _both_ways(model, small, resize(second, size), math.ceil(reach / factor))
     field = refine.fill_by_colour(field, small, valid)
     field = refine.weighted_median(field, small, valid, ~valid | refine.outlines(field))
 
@@ -38,7 +40,9 @@ def match_frames(model: Matcher, first: Tensor, second: Tensor, reach: int | Non
     for level in range(levels + 1):
         size = shrunk(first, factor ** (1 - level / levels) if levels else 1)
         trusted = F.interpolate(valid.to(first), size, mode="nearest-exact")
-        field = _polish(resize(first, size), resize(second, size), resize_field(field, size), trusted)
+        field = _polish(
+            resize(first, size), resize(second, size), resize_field(field, size), trusted
+        )
     return refine.Match(field, trusted > 0)
 
 
@@ -75,7 +79,7 @@ def _polish(first: Tensor, second: Tensor, field: Tensor, trusted: Tensor) -> Te
         weighted = weight[:, None] * gradient
         stiffness = (weighted[:, :, None] * gradient[:, None]).sum(3)
         pull = (stiffness * field[:, None]).sum(2) - (weighted * residual[:, None]).sum(2)
-        links = _SMOOTHNESS / (1 + refine.jumps(field).square()).square()
+        links = _SMOOTHNESS / (1 + (refine.jumps(field) / _JUMP).square()).square()
         step = refine.relax(field, stiffness, pull, links, _SWEEPS) - field
         field = field + step.clamp(-1, 1)
     return field
@@ -98,4 +102,7 @@ def _mean(images: Tensor) -> Tensor:
 def _gradient(images: Tensor) -> Tensor:
     """(B, 2, C, H, W): across, then down."""
     x = F.pad(images, [1] * 4, mode="replicate")
-    return torch.stack([x[..., 1:-1, 2:] - x[..., 1:-1, :-2], x[..., 2:, 1:-1] - x[..., :-2, 1:-1]], 1) / 2
+    return (
+        torch.stack([x[..., 1:-1, 2:] - x[..., 1:-1, :-2], x[..., 2:, 1:-1] - x[..., :-2, 1:-1]], 1)
+        / 2
+    )

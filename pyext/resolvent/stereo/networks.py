@@ -20,8 +20,9 @@ def convolutions(*widths: int) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
         layer = nn.Conv2d(inputs, outputs, 3, padding=1)
-        nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-        nn.init.zeros_(layer.bias)
+        if not layer.weight.is_meta:  # there, as in `load`, this imports the compiler for a second
+            nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+        nn.init.zeros_(layer.get_parameter("bias"))
         layers += [layer, nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1])
 

@@ -32,7 +32,7 @@ class Example(NamedTuple):
     """Disparity (H, W) or flow (2, H, W); NaN where unknown, or beyond the labels."""
     visible: Tensor
     """Where the truth is known and the match is in the crop and not hidden."""
-    reach: int
+    reach: Tensor
 
 
 class Pairs:
@@ -94,7 +94,7 @@ class Pairs:
             known &= flow >= 0
         first, second = self._photograph(crops)
         visible &= known & inside.all(2)
-        return Example(first, second, flow.where(known, math.nan), visible, self.reach)
+        return Example(first, second, flow.where(known, math.nan), visible, torch.tensor(self.reach))
 
     def _obstruct(self, crops: Tensor, flow: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
         """Puts blobs or strands of another picture in front: real scenes have few outlines."""
@@ -103,7 +103,9 @@ class Pairs:
         else:
             nearest = min(float(-flow[0].nan_to_num().min()) + 1, self.reach)
             step = torch.tensor([-min(nearest + random.expovariate(1 / 6), self.reach), 0])
-        points = torch.cat([self.points, self.points - step, self.points + flow.movedim(0, 2) - step])
+        points = torch.cat(
+            [self.points, self.points - step, self.points + flow.movedim(0, 2) - step]
+        )
         picture = random.choice(self.views)[0]
         centre = torch.tensor([picture.shape[2], picture.shape[1]]) * (0.2 + 0.6 * torch.rand(2))
         paint = _sample(picture, centre + points[: 2 * self.size[0]], "bicubic")
@@ -154,7 +156,9 @@ class Pairs:
 
 def _views(scene: Scene) -> list[tuple[Tensor, Tensor, Tensor]]:
     """The scene; and with both truths its mirror image, in which the right view is the left one."""
-    left, right = (standardise(x.float())[0] for x in check_pair(left=scene[0][None], right=scene[1][None]))
+    left, right = (
+        standardise(x.float())[0] for x in check_pair(left=scene[0][None], right=scene[1][None])
+    )
     own, other = scene.left_disparity, scene.right_disparity
     for name, truth in (("left_disparity", own), ("right_disparity", other)):
         if truth is not None:

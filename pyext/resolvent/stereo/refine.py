@@ -107,7 +107,9 @@ def outlines(field: Tensor) -> Tensor:
 def parabolas(costs: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
     """The curvature of the costs at each label, and the step from it to their lowest point."""
     last = costs.shape[1] - 1
-    around = (labels[:, 0, ..., None].long() + torch.arange(-1, 2, device=costs.device)).clamp(0, last)
+    around = (labels[:, 0, ..., None].long() + torch.arange(-1, 2, device=costs.device)).clamp(
+        0, last
+    )
     below, at, above = costs.movedim(1, 3).gather(3, around)[:, None].unbind(4)
     curvature = (below + above - 2 * at).clamp(min=0) * (labels > 0) * (labels < last)
     step = (below - above) / (2 * curvature.where(curvature > 0, 1))
@@ -148,4 +150,3 @@ def relax(field: Tensor, stiffness: Tensor, pull: Tensor, links: Tensor, sweeps:
             moved.addcmul_(column, component)
         previous, field = field, moved
     return field
-
