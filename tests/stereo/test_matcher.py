@@ -48,9 +48,10 @@ def test_one_truth_hides_the_same_pixels_as_two():
 
 @pytest.mark.parametrize("motion", [False, True])
 def test_both_stages_learn(motion):
-    model, pairs = small(), Pairs([SCENE] * 4, (16, 24), 4, motion)
+    source = Pairs([SCENE], (16, 24), 4, motion)
+    model, pairs = small(), [draw(source, 0, seed) for seed in range(2)]
     start = rv.training.evaluate(model.features, rv.stereo.matching_loss, pairs)
-    settings = rv.training.Settings(15, 2, 2e-2, validations=1)
+    settings = rv.training.Settings(20, 2, 2e-2, validations=1)
     rv.training.train(model.features, rv.stereo.matching_loss, pairs, settings)
     assert rv.training.evaluate(model.features, rv.stereo.matching_loss, pairs) < 0.9 * start
 

@@ -94,7 +94,9 @@ class Pairs:
             known &= flow >= 0
         first, second = self._photograph(crops)
         visible &= known & inside.all(2)
-        return Example(first, second, flow.where(known, math.nan), visible, torch.tensor(self.reach))
+        return Example(
+            first, second, flow.where(known, math.nan), visible, torch.tensor(self.reach)
+        )
 
     def _obstruct(self, crops: Tensor, flow: Tensor, visible: Tensor) -> tuple[Tensor, ...]:
         """Puts blobs or strands of another picture in front: real scenes have few outlines."""
