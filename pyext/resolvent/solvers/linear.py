@@ -104,3 +104,10 @@ def item_norms(x: Tensor) -> Tensor:
     # Single precision would lose the squares of very small and very large data.
     dtype = None if x.device.type == "mps" else torch.float64
     return torch.linalg.vector_norm(reals.flatten(1), dim=1, dtype=dtype)
+
+
+def item_inner(a: Tensor, b: Tensor) -> Tensor:
+    """The real part of each item's inner product, (B,), in the precision of `item_norms`."""
+    if a.device.type != "mps":
+        a, b = (x.to(torch.complex128 if x.is_complex() else torch.float64) for x in (a, b))
+    return (a.conj() * b).real.flatten(1).sum(1)

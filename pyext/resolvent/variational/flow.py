@@ -21,7 +21,8 @@ class Flow(Configured):
     It is called as model(y, A), and `time` is learned with the rest. A subclass gives the scheme.
     """
 
-    arguments: tuple[str, ...] = ("regularizer", "time", "steps", "checkpoint")
+    # The time is in the state. An argument that changed in training would keep it from resuming.
+    arguments: tuple[str, ...] = ("regularizer", "steps", "checkpoint")
 
     def __init__(
         self, regularizer: Regularizer, time: float = 1.0, steps: int = 10, checkpoint: bool = False
@@ -43,7 +44,7 @@ class Flow(Configured):
             self.log_time.fill_(math.log(check_positive("time", value)))
 
     def step(self, length: Tensor) -> Step:
-        """The scheme's step, which advances each item by `length`, (B,), and has derivatives by it."""
+        """The step that advances each item by `length`, (B,), with derivatives by that."""
         raise NotImplementedError
 
     def first_image(self, y: Tensor, A: LinearOperator) -> Tensor:
