@@ -1,1 +1,8 @@
-__all__: list[str] = []
+from resolvent.reference.experts import (
+    experts_backward,
+    experts_energy,
+    experts_gradient,
+    experts_hessian_product,
+)
+
+__all__ = ["experts_backward", "experts_energy", "experts_gradient", "experts_hessian_product"]

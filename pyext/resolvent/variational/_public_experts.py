@@ -1,1 +1,3 @@
-__all__: list[str] = []
+from resolvent.priors.experts import Experts
+
+__all__ = ["Experts"]
