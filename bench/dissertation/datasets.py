@@ -43,7 +43,7 @@ class Strips:
 @cache
 def photographs(test_crops: int, side: int = SIDE) -> Split:
     """Halved, so that a small crop holds a scene's structure, and with values from -½ to ½."""
-    training, test = ([x - GREY for x in _read(name, 2)] for name in ("train400", "bsd68"))
+    training, test = ([x - GREY for x in read_images(name, 2)] for name in ("train400", "bsd68"))
     return Split(
         rv.training.Crops(training[:-HELD_OUT], side),
         fixed_crops(training[-HELD_OUT:], HELD_OUT, side),
@@ -54,7 +54,7 @@ def photographs(test_crops: int, side: int = SIDE) -> Split:
 @cache
 def brains() -> Split:
     """The slices sweep through the head, so each part takes its share of every ten."""
-    slices = torch.stack(_read("mri_brain50", 256 // MRI_SIDE)).to(torch.complex64)
+    slices = torch.stack(read_images("mri_brain50", 256 // MRI_SIDE)).to(torch.complex64)
     place = torch.arange(len(slices)) % 10
     held_out, test = place == 1, place % 5 == 4
     training = Strips(slices[~(held_out | test)], SIDE**2 // MRI_SIDE)
@@ -72,7 +72,7 @@ def most_varied(images: Tensor) -> int:
     return int(images.flatten(1).std(1).argmax())
 
 
-def _read(name: str, shrink: int) -> list[Tensor]:
+def read_images(name: str, shrink: int) -> list[Tensor]:
     folder = Path(os.environ.get("RESOLVENT_DATA", "")) / name
     if not (paths := sorted(folder.glob("*.png"))):
         raise SystemExit(f"{folder}: no PNG files; set RESOLVENT_DATA to the folder above {name}")

@@ -8,7 +8,8 @@ from typing import Annotated
 import typer
 
 from resolvent.cli.image_options import FigureOption, OutputOption
-from resolvent.cli.options import DeviceOption, parse_device, parse_slices
+from resolvent.cli.options import DeviceOption, ModelOption, parse_device, parse_method, parse_slices
+from resolvent.methods.learned import check_prior
 from resolvent.operators.fbp import FILTERS
 
 _FILES = "Reading the files"
@@ -37,11 +38,13 @@ def ct(
     ],
     output: OutputOption,
     method: Annotated[
-        Method,
+        Method | None,
         typer.Option(
-            help="Total variation, the shipped denoiser, or the far quicker back-projection."
+            help="Total variation (the default without --model), the shipped denoiser, or the far "
+            "quicker back-projection."
         ),
-    ] = Method.tv,
+    ] = None,
+    model: ModelOption = None,
     strength: Annotated[
         float | None, typer.Option(help="Multiplies the smoothing that the noise suggests.")
     ] = None,
@@ -144,9 +147,13 @@ def ct(
     if values is Values.integrals and (flat or dark):
         raise ValueError("--flat and --dark correct counts, but --values is integrals")
     views = None if angles is None else parse_angles(angles)
-    companions = [path for path in (views, flat, dark) if isinstance(path, Path)]
+    companions = [path for path in (views, flat, dark, model) if isinstance(path, Path)]
     for path in companions:
         check_input(path)
+    target = parse_device(device)
+    chosen = parse_method(method, model, target) or "tv"
+    if model is not None:
+        check_prior(chosen, f"--model {model}")
     settings = Settings(
         reading={
             "key": key,
@@ -159,7 +166,7 @@ def ct(
             "slices": None if slices is None else parse_slices(slices),
         },
         solving={
-            "method": method.value,
+            "method": chosen,
             "filter": filter or "ramp",
             "strength": strength or 1.0,
             "nonnegative": False if allow_negative else None,
@@ -170,7 +177,7 @@ def ct(
         every=every,
         rings=rings,
         pixel_size=pixel_size,
-        device=parse_device(device),
+        device=target,
     )
     into_folder = len(inputs) > 1 or inputs[0].is_dir() or output.is_dir()
     if into_folder and not output.is_dir() and output.suffix.lower() in VOLUME_SUFFIXES:

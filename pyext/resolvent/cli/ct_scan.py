@@ -51,7 +51,14 @@ class Settings:
     @property
     def identity(self) -> dict[str, object]:
         """For checkpoints. Another process may continue a scan, on another GPU."""
-        return {**vars(self), "device": self.device.type}
+        # A model's file is among the companions.
+        solving = self.solving | {"method": self.method_name}
+        return {**vars(self), "solving": solving, "device": self.device.type}
+
+    @property
+    def method_name(self) -> str:
+        method = self.solving["method"]
+        return _METHOD_NAMES[method] if isinstance(method, str) else f"a {type(method).__name__}"
 
 
 def reconstruct_file(job: Job, settings: Settings) -> str:
@@ -79,7 +86,7 @@ def reconstruct_file(job: Job, settings: Settings) -> str:
             return image[0, 0].cpu().numpy() / (settings.pixel_size or 1)
 
         units = "1/pixel" if settings.pixel_size is None else "1/mm"
-        method = _METHOD_NAMES[settings.solving["method"]]
+        method = settings.method_name
         facts: dict[str, str | float] = {"units": units, "method": method, "center": center}
         if settings.pixel_size is not None:
             facts["pixel_size_mm"] = settings.pixel_size
@@ -184,4 +191,4 @@ def _draw(
     panels = {f"sinogram, {len(angles)} views": stretched / stretched.abs().max() * brightest}
     if settings.solving["method"] != "fbp":
         panels[_METHOD_NAMES["fbp"]] = ct.fbp(y, angles, center)[0] / (settings.pixel_size or 1)
-    save_figure(path, panels | {_METHOD_NAMES[settings.solving["method"]]: after})
+    save_figure(path, panels | {settings.method_name: after})

@@ -7,17 +7,48 @@ from typing import Annotated, Any
 
 import torch
 import typer
+from torch import nn
 
 from resolvent.cli import torchrun
+from resolvent.cli.terminal import note
 from resolvent.ops._native import kernels
 from resolvent.saving import load
+from resolvent.shipped import shipped_files
+from resolvent.training.folder import MODEL
+from resolvent.variational import TotalDeepVariation
 
 DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1, ...")]
+_CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt")
+
+
+def find_model(model: Path | None) -> Path | None:
+    """A shipped model's name stands for its file, unless a file has that name."""
+    if model is None or model.is_file() or str(model) not in (files := shipped_files()):
+        return model
+    if (model / MODEL).is_file():
+        note(f"using the shipped {model}; for the one that you trained, give {model / MODEL}")
+    return files[str(model)]
 
 
 ModelOption = Annotated[
-    Path | None, typer.Option(help="A model from `resolvent train`, in place of the shipped one.")
+    Path | None,
+    typer.Option(
+        callback=find_model,
+        help="In place of the shipped denoiser: foe, a model from `resolvent train`, or a "
+        "checkpoint of Total Deep Variation (.pth).",
+    ),
 ]
+
+
+def load_model(path: Path) -> nn.Module:
+    if not path.exists() and not path.suffix:
+        raise ValueError(f"{path}: expected a file, or one of {', '.join(shipped_files())}")
+    with path.open("rb") as file:
+        # Whatever its name, a file from rv.save has a length and then JSON.
+        is_ours = file.read(9)[8:] == b"{"
+    if is_ours or path.suffix.lower() not in _CHECKPOINT_SUFFIXES:
+        return load(path)
+    return TotalDeepVariation.from_checkpoint(path)
 
 
 def parse_method(
@@ -30,7 +61,7 @@ def parse_method(
     for option, value in tuning.items():
         if value is not None and (model is not None or name == "learned"):
             raise ValueError(f"--{option} has no effect on a learned method; leave it out")
-    return name if model is None else load(model).to(device)
+    return name if model is None else load_model(model).to(device)
 
 
 def parse_device(name: str) -> torch.device:

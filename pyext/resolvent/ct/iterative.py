@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 
-from torch import Tensor
+from torch import Tensor, nn
 
-from resolvent.methods.learned import denoiser_on, learned_solve
+from resolvent.methods.learned import check_prior, denoiser_on, learned_solve
 from resolvent.methods.sinograms import (
     RAMP_TOL,
     SMOOTHING_BINS,
@@ -28,12 +28,16 @@ Solver = Callable[[Tensor, RampWeighted, Tensor, bool], Tensor]
 """From weighted data, their operator, the detector's noise and whether x >= 0, to the image."""
 
 
-def by_denoiser(y: Tensor, A: RampWeighted, noise: Tensor, nonnegative: bool) -> Tensor:
-    if not nonnegative:
-        return learned_solve(y, A, A.white_noise(noise))
-    denoiser = denoiser_on(y.device)
-    clipping = Denoiser(lambda x, level: denoiser(x, level).clamp_(min=0))
-    return learned_solve(y, A, A.white_noise(noise), clipping).clamp_(min=0)
+def by_denoiser(model: nn.Module | None) -> Solver:
+    def solve(y: Tensor, A: RampWeighted, noise: Tensor, nonnegative: bool) -> Tensor:
+        if not nonnegative:
+            return learned_solve(y, A, A.white_noise(noise), model)
+        denoiser = denoiser_on(y.device, model)
+        clipping = Denoiser(lambda x, level: denoiser(x, level).clamp_(min=0))
+        return learned_solve(y, A, A.white_noise(noise), clipping).clamp_(min=0)
+
+    check_prior(model)
+    return solve
 
 
 def by_total_variation(tol: float | None, max_iter: int) -> Solver:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from resolvent._checks import check_choice, working_dtype
+from resolvent._checks import working_dtype
 from resolvent._projection import angle_tensor
 from resolvent.ct.axis import find_center
 from resolvent.ct.iterative import by_denoiser, by_total_variation, solve_slice
 from resolvent.ct.sinogram import check_measured, is_truncated
+from resolvent.methods.learned import split_method
 from resolvent.operators import Radon
 from resolvent.operators.fbp import coverage
 
@@ -68,7 +69,7 @@ def reconstruct_scan(
     angles: Tensor | Sequence[float],
     center: float | Tensor | None = None,
     *,
-    method: Method = "tv",
+    method: Method | nn.Module = "tv",
     filter: str = "ramp",
     strength: float = 1.0,
     nonnegative: bool | None = None,
@@ -83,21 +84,21 @@ def reconstruct_scan(
         sinogram: Line integrals (B, C, angles, detectors).
         angles: In radians.
         center: The detector index of the rotation axis. By default one is found for all slices.
-        method: "tv" for total variation, "learned" for plug-and-play with the shipped denoiser, or
-            "fbp" for filtered back-projection with `filter`.
+        method: "tv" for total variation, "learned" for plug-and-play with the shipped denoiser,
+            "fbp" for filtered back-projection with `filter`, or a model in place of that denoiser.
         strength: Multiplies the noise that the prior is to remove, which is found in each slice.
         nonnegative: Whether to require x >= 0. By default it is required, unless the slice has
             clearly negative line integrals.
         tol: That of `tv_reconstruct`, by default 0.05.
         max_iter: Where total variation gives up, with a `ConvergenceWarning`.
     """
-    check_choice("method", method, Method)
+    name, model = split_method(method, Method, is_tuned=True)
     if not 0 < strength < math.inf:
         raise ValueError(f"strength: expected a finite positive number, got {strength}")
-    if method == "fbp":
+    if name == "fbp":
         return fbp(sinogram, angles, center, filter=filter)
     A = scan_operator(sinogram, angles, center)
-    solver = by_denoiser if method == "learned" else by_total_variation(tol, max_iter)
+    solver = by_denoiser(model) if name == "learned" else by_total_variation(tol, max_iter)
     slices = sinogram.to(working_dtype(sinogram)).flatten(0, 1)
     images = slices.new_empty(len(slices), *A.size)
     for image, y in zip(images, slices, strict=True):

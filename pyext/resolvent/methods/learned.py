@@ -49,6 +49,8 @@ def learned_solve(
 ) -> Tensor:
     """With the shipped denoiser, or with `model`: one that takes the noise level, or a method.
 
+    A variational model is of the first kind, through its `denoise`.
+
     `kind` names the schedule, if the type of `A` does not. `x0` and `span` are `PlugAndPlay`'s.
     """
     with full_precision(y):
@@ -114,19 +116,37 @@ def denoiser_on(device: torch.device, model: Net | None = None) -> Net:
     """The shipped one, or `model`. A grey one is wrapped, so that it serves any image."""
     if model is None:
         return _shipped(device)
+    if is_variational(model):
+        return model.denoise  # type: ignore[attr-defined]
     return Denoiser(model) if isinstance(model, UNet) and model.channels == 1 else model
 
 
 def is_network(model: Net) -> bool:
-    """As opposed to a method, which is called as model(y, A)."""
-    return isinstance(model, Network | Complex | Patchwise | Denoiser)
+    """A prior, as opposed to a method that is called as model(y, A) and knows its one problem."""
+    return isinstance(model, Network | Complex | Patchwise | Denoiser) or is_variational(model)
+
+
+def is_variational(model: Net) -> bool:
+    """Such as a Fields of Experts, whose denoise(x, noise_std) takes any image.
+
+    One that was trained with an operator has a `noise_std` of None, and is a method.
+    """
+    return hasattr(model, "denoise") and getattr(model, "noise_std", 1) is not None
 
 
 def takes_level(model: Net) -> bool:
-    if isinstance(model, Denoiser):
+    if isinstance(model, Denoiser) or is_variational(model):
         return True
     parts = model.modules() if isinstance(model, nn.Module) and is_network(model) else ()
     return any(isinstance(part, UNet) and part.noise_level for part in parts)
+
+
+def check_prior(model: nn.Module | None, name: str = "method") -> None:
+    if model is not None and not takes_level(model):
+        raise ValueError(
+            f"{name}: expected a variational model or a denoiser that takes the noise level, "
+            f"got a {type(model).__name__}"
+        )
 
 
 def uses_noise_std(model: Net | None) -> bool:

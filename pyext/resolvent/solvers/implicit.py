@@ -93,7 +93,7 @@ class _Inverse:
     @classmethod
     def of(cls, A: LinearOperator, tol: float | None, max_iter: int, order: int) -> "_Inverse":
         tensors: list[Tensor] = []
-        snapshot = _snapshot(A, tensors)
+        snapshot = snapshot_of(A, tensors)
         versions = [(t, t._version) for t in tensors if not t.is_inference()]
         return cls(snapshot, versions, tol, max_iter, order)
 
@@ -107,14 +107,14 @@ class _Inverse:
             return _solve(self.A, b, lam, None, self.tol, self.max_iter, False, self.order).value
 
 
-def _snapshot(module: Any, tensors: list[Tensor]) -> Any:
+def snapshot_of(module: Any, tensors: list[Tensor]) -> Any:
     """A copy that shares the tensors, but not later assignments such as functional_call's."""
     copy = object.__new__(type(module))
     state = vars(copy)
     state.update(vars(module))
     state["_parameters"], state["_buffers"] = dict(module._parameters), dict(module._buffers)
     state["_modules"] = {
-        name: None if child is None else _snapshot(child, tensors)
+        name: None if child is None else snapshot_of(child, tensors)
         for name, child in module._modules.items()
     }
     for values in (state, state["_parameters"], state["_buffers"]):

@@ -19,8 +19,9 @@ from resolvent.convergence import (
 from resolvent.methods.arguments import Configured
 from resolvent.methods.problem import Problem
 from resolvent.operators import LinearOperator
+from resolvent.ops._registry import in_forward_mode
 from resolvent.priors.regularizer import Regularizer, check_regularizer
-from resolvent.solvers.implicit import Final, full_precision
+from resolvent.solvers.implicit import Final, full_precision, snapshot_of
 from resolvent.solvers.linear import item_inner, item_norms
 
 # The sharp corners of these energies cost single precision a digit.
@@ -63,10 +64,11 @@ class NewtonMinimizer(Configured):
             with torch.no_grad():
                 start = problem.first_image() if x0 is None else x0.detach().to(like.dtype)
                 solution = self._newton(start, problem, tol)
-            x = solution.value
-            if torch.is_grad_enabled() and (descent := self._descent(x, problem)).requires_grad:
-                hessian = self.hessian(x, A)
-                x = _Implicit.apply(x, descent, hessian, tol)
+            x = solution.value.detach()
+            if torch.is_grad_enabled() or in_forward_mode():
+                # By the backward pass, functional_call will have put other tensors in the modules.
+                hessian = snapshot_of(self, []).hessian(x, snapshot_of(A, []))
+                x = _Implicit.apply(x, self._descent(x, problem), hessian, tol)
 
         def advice(worst: float, _: bool) -> str:
             if worst != worst:
@@ -157,3 +159,7 @@ class _Implicit(torch.autograd.Function):
             refusal = "second derivatives of a NewtonMinimizer are not implemented"
             adjoint = Final.apply(adjoint, refusal, gradient, *ctx.saved_tensors)
         return None, adjoint, None, None
+
+    @staticmethod
+    def jvp(ctx: Any, _: None, descent: Tensor, *__: None) -> Tensor:
+        return adjoint_solve(ctx.hessian, descent, ctx.tol)
