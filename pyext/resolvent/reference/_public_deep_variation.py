@@ -1,1 +1,3 @@
-__all__: list[str] = []
+from resolvent.reference.features import binomial_blur, conv3x3, conv3x3_adjoint
+
+__all__ = ["binomial_blur", "conv3x3", "conv3x3_adjoint"]

@@ -1,0 +1,105 @@
+// What both ways of convolving share: channels across vector lanes, the product of a few pixels
+// with a matrix, and the work before and after it.
+#pragma once
+
+#include "common/conv3x3.h"
+#include "cpu/simd.h"
+
+#define RV_UNROLLED _Pragma("GCC unroll 12")
+
+namespace rv::RV_TARGET::conv {
+
+// The sums of one product are kRows × 2 vectors, which fit 16 registers.
+constexpr int kRows = 6;
+
+template <class T>
+constexpr int kSlab = 2 * kLanes<T>;
+
+// ½ log(1 + t²) = (e log 2) / 2 + atanh(s), for 1 + t² = 2ᵉ (1 + s) / (1 - s) and |s| < 0.172.
+template <class T>
+RV_INLINE Vec<T> potential(Vec<T> t) {
+  using Bits = decltype(t < t);
+  constexpr int kFraction = sizeof(T) == 4 ? 23 : 52, kTerms = sizeof(T) == 4 ? 5 : 11;
+  const Vec<T> square = t * t, whole = 1 + square;
+  const Bits exponent = (Bits(whole) - Bits(splat(T(0.7071067811865476)))) >> kFraction;
+  // Where t is small, the sum has lost its digits.
+  const Vec<T> excess = exponent == 0 ? square : Vec<T>(Bits(whole) - (exponent << kFraction)) - 1;
+  const Vec<T> s = excess / (2 + excess), s2 = s * s;
+  // Zero times the square, so that a NaN is not lost.
+  Vec<T> series = 0 * square + T(1) / (2 * kTerms - 1);
+  RV_UNROLLED
+  for (int n = kTerms - 2; n >= 0; --n) series = series * s2 + T(1) / (2 * n + 1);
+  return s * series + T(0.34657359027997264) * __builtin_convertvector(exponent, Vec<T>);
+}
+
+// Lanes from `count` on are zero. A whole vector is far more common, and is one instruction.
+template <class T>
+RV_INLINE Vec<T> load_channels(const T* source, int count) {
+  if (__builtin_expect(count >= kLanes<T>, 1)) return load(source);
+  Vec<T> v{};
+  for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = lane < count ? source[lane] : 0;
+  return v;
+}
+
+template <class T>
+RV_INLINE Vec<T> finished(Vec<T> sum, const T* at, const T* add, int64_t offset) {
+  if (at) {
+    const Vec<T> t = load(at + offset);
+    sum *= t / (1 + t * t);
+  }
+  return add ? sum + load(add + offset) : sum;
+}
+
+template <class T>
+RV_KERNEL_FUNCTION void finish_lanes(const Conv3x3<T>& op, int64_t offset, Vec<T> sum, int count) {
+  for (int lane = 0; lane < count; ++lane, ++offset) {
+    const T slope = op.at ? op.at[offset] / (1 + op.at[offset] * op.at[offset]) : 1;
+    op.output[offset] = sum[lane] * slope + (op.add ? op.add[offset] : 0);
+  }
+}
+
+// Writes the channels from `channel` on of the pixel at `offset`.
+template <class T>
+RV_INLINE void finish(const Conv3x3<T>& op, int64_t offset, int channel, Vec<T> sum) {
+  const int count = op.outputs - channel;
+  offset += channel;
+  if (count < kLanes<T>) return finish_lanes(op, offset, sum, count);
+  store(op.output + offset, finished(sum, op.at, op.add, offset));
+}
+
+template <class T>
+struct Sums {
+  Vec<T> of[kRows][2];
+
+  // Adds the product of kRows rows of `depth` values with a (depth, kSlab) matrix.
+  RV_INLINE void add_product(const T* const* rows, const T* matrix, int depth) {
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k, matrix += kSlab<T>) {
+      const Vec<T> low = load(matrix), high = load(matrix + kLanes<T>);
+      RV_UNROLLED
+      for (int row = 0; row < kRows; ++row) {
+        of[row][0] += rows[row][k] * low;
+        of[row][1] += rows[row][k] * high;
+      }
+    }
+  }
+};
+
+// `count` matrices from input to output channels, cut into slabs of outputs.
+template <class T>
+struct Matrices {
+  int count, depth, slabs;
+  T* values;
+
+  Matrices(const Conv3x3<T>& op, int count, Arena& arena)
+      : count(count),
+        depth(op.inputs),
+        slabs(int(ceil_div(op.outputs, kSlab<T>))),
+        values(arena.take<T>(int64_t{slabs} * count * depth * kSlab<T>)) {}
+
+  RV_INLINE T* row(int slab, int index, int from = 0) const {
+    return values + ((int64_t{slab} * count + index) * depth + from) * kSlab<T>;
+  }
+};
+
+}  // namespace rv::RV_TARGET::conv
