@@ -130,9 +130,11 @@ def test_refitting_meets_the_condition_and_follows_the_noise():
 
 
 def test_refitting_comes_back_from_an_unstable_time():
-    y, A, truth = blurred()
-    times = [V.refit_time(V.EulerFlow(Quadratic(), t, 8), y, A, truth).time for t in (0.1, 1e3)]
-    assert times[0] == pytest.approx(times[1], rel=0.01)
+    y = Draw().real(1, 1, 4, 4).float()
+    # With one step, x = (1 - T) y.
+    for start in (0.001, 1e3):
+        refitted = V.refit_time(V.EulerFlow(Quadratic(), start, 1), y, rv.Identity(), 0.7 * y)
+        assert refitted.time == pytest.approx(0.3, rel=0.01)
 
 
 def test_refitting_says_when_no_time_is_best():

@@ -82,8 +82,8 @@ def eigenpairs(
         return _Point(v, value, ratio(item_norms(defect), item_norms(gradient)).to(radius), -slope)
 
     with full_precision(image):
-        best, iterations = _descend(visit, image, radius, tol, max_iter)
-    solution = Solution(best.image, best.residual <= tol, iterations, best.residual)
+        found, iterations = _descend(visit, image, radius, tol, max_iter)
+    solution = Solution(found.image, found.residual <= tol, iterations, found.residual)
 
     def advice(worst: float, _: bool) -> str:
         if worst != worst:
@@ -91,23 +91,23 @@ def eigenpairs(
         return f"Raise max_iter (now {max_iter}) or tol, or start from smaller images."
 
     warn_of_failure("The search for eigenpairs", solution, tol, max_iter, advice)
-    return Eigenpairs(best.value, *solution)
+    return Eigenpairs(found.value, *solution)
 
 
 def _descend(
     visit: Callable[[Tensor], _Point], image: Tensor, radius: Tensor, tol: float, max_iter: int
 ) -> tuple[_Point, Tensor]:
-    """Nesterov's method with a step length for each item. Returns the points of least residual.
+    """Nesterov's method with a step length for each item.
 
     A step is taken back if the gradient's change along it shows a curvature above 1 / length.
     That needs no values of the objective, whose differences single precision soon loses.
     """
-    best = here = visit(image)
+    here = visit(image)
     previous = here.image
     length = ratio(_FIRST_MOVE * radius, item_norms(here.descent).to(radius))
     run, iterations = torch.zeros_like(radius), torch.zeros_like(radius, dtype=torch.int64)
     for _ in range(max_iter):
-        active = best.residual > tol
+        active = here.residual > tol
         if tol > 0 and not active.any():
             break
         iterations += active
@@ -118,13 +118,12 @@ def _descend(
         move = there.image - here.image
         distance = item_norms(move)
         bend = item_inner(here.descent - there.descent, move) * length
-        taken = (bend <= distance**2) & (distance <= _LARGEST_MOVE * radius)
+        taken = active & (bend <= distance**2) & (distance <= _LARGEST_MOVE * radius)
         previous = torch.where(over_items(taken, image), ahead, here.image)
         run = torch.where(taken, run + 1, 0)
         length = length * torch.where(taken, _GROWTH, _SHRINKAGE)
         here = _chosen(taken, there, here)
-        best = _chosen(active & (here.residual < best.residual), here, best)
-    return best, iterations
+    return here, iterations
 
 
 def _chosen(first: Tensor, one: _Point, other: _Point) -> _Point:

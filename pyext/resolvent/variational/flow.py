@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor, nn
 
-from resolvent._checks import check_count, per_item, working_dtype
+from resolvent._checks import check_count, per_item, real_dtype, working_dtype
 from resolvent.methods.arguments import Configured, check_positive
 from resolvent.methods.problem import Problem, check_measurements
 from resolvent.methods.steps import Step
@@ -42,6 +42,9 @@ class Flow(Configured):
     def time(self, value: float) -> None:
         with torch.no_grad():
             self.log_time.fill_(math.log(check_positive("time", value)))
+
+    def extra_repr(self) -> str:
+        return f"time={self.time:.4g}, {super().extra_repr()}"
 
     def step(self, length: Tensor) -> Step:
         """The step that advances each item by `length`, (B,), with derivatives by that."""
@@ -80,5 +83,8 @@ class Flow(Configured):
 
     def step_length(self, y: Tensor, time: float | Tensor | None = None) -> Tensor:
         """T / S for each item of `y`, (B,)."""
-        time = self.log_time.exp() if time is None else time
+        if time is None:
+            time = self.log_time.to(real_dtype(working_dtype(y))).exp()
+        elif not isinstance(time, Tensor):
+            time = check_positive("time", time)
         return per_item("time", time, y, working_dtype(y)) / self.steps
