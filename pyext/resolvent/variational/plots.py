@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from resolvent._checks import check_count
 from resolvent.methods.arguments import check_positive
+from resolvent.priors.deep_variation import DeepVariation
 from resolvent.priors.experts import Experts
 from resolvent.variational.eigen import Eigenpairs
 
@@ -27,7 +28,7 @@ _POTENTIAL_NAMES = ("ρ", "ρ′", "ρ″")
 
 @torch.no_grad()
 def plot_filters(model: nn.Module) -> Figure:
-    """The filters of the `Experts` in `model`, or else of its first convolution, with their norms.
+    """The filters of the `Experts` in `model`, or the first of its `DeepVariation`, with norms.
 
     Grey is 0, and each filter has a scale of its own.
     """
@@ -115,10 +116,10 @@ def _experts_of(model: nn.Module) -> Experts | None:
 def _filters_of(model: nn.Module) -> Tensor:
     if (experts := _experts_of(model)) is not None:
         return experts.constrained()[0][:, None]
-    for weight in model.parameters():
-        if weight.ndim == 4:
-            return weight
-    raise TypeError(f"model: expected one with filters, got {type(model).__name__}")
+    for part in model.modules():
+        if isinstance(part, DeepVariation):
+            return part.filters()
+    raise TypeError(f"model: expected Experts or DeepVariation, got {type(model).__name__}")
 
 
 def _gallery(images: Tensor, titles: list[str], inches: float) -> Figure:
