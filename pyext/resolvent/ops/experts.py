@@ -231,6 +231,3 @@ _backward = define(
     reference=reference.experts_backward,
     derivatives=Derivatives(_backward_vjp, _backward_jvp, _reads, outputs=3),
 )
-if not hasattr(_native.kernels, "experts"):
-    _energy, _gradient = reference.experts_energy, reference.experts_gradient
-    _hessian, _backward = reference.experts_hessian_product, reference.experts_backward

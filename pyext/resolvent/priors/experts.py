@@ -2,7 +2,7 @@
 
 import math
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -55,7 +55,7 @@ class Experts(Regularizer):
         self.knots = check_count("knots", knots, 2, MAX_KNOTS)
         self.potential, self.scale = potential, _positive("scale", scale)
         self.max_weight = None if max_weight is None else _positive("max_weight", max_weight)
-        self.filters = nn.Parameter(_first_filters(count, size))
+        self.filters = nn.Parameter(_first_filters(count, size)[:, None])
         # A complete DCT then has a curvature of 1 at 0, which suits the default step size.
         weights = torch.full((count,), 1 / max(count, size**2))
         if potential == "spline":
@@ -67,18 +67,18 @@ class Experts(Regularizer):
         settings = {
             key: getattr(self, key) for key in ("potential", "scale", "knots", "max_weight")
         }
-        return {"count": self.filters.shape[0], "size": self.filters.shape[1], **settings}
+        return {"count": self.filters.shape[0], "size": self.filters.shape[2], **settings}
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self.config().items())
 
     def constrained(self) -> tuple[Tensor, Tensor]:
-        """The filters, with a mean of 0 and a norm of at most 1, and the weights.
+        """The filters (count, size, size), of mean 0 and norm at most 1, and the weights.
 
         Weights are not negative; a spline's are odd instead, so that ρ is even. With
         `max_weight`, that bounds the norm of each expert's weights.
         """
-        filters = self.filters.to(working_dtype(self.filters))
+        filters = self.filters[:, 0].to(working_dtype(self.filters))
         filters = _bounded(filters - filters.mean((1, 2), keepdim=True), 1.0)
         weights = self.weights.to(filters.dtype)
         if self.potential == "spline":
@@ -97,20 +97,37 @@ class Experts(Regularizer):
         return values[:, 0] * self.scale ** (2 - order)
 
     def energy(self, x: Tensor) -> Tensor:
-        return ops.experts_energy(_planes(x), *self._arguments())
+        return self.snapshot().energy(x)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _image(ops.experts_gradient(_planes(x), *self._arguments()), x)
+        return self.snapshot().gradient(x)
+
+    def hessian_product(self, x: Tensor, v: Tensor) -> Tensor:
+        return self.snapshot().hessian_product(x, v)
+
+    def snapshot(self) -> "Snapshot":
+        """The prior as it is now, for a loop that should apply the constraints only once."""
+        filters, weights = self.constrained()
+        return Snapshot(filters / self.scale, weights * self.scale**2, self.potential)
+
+
+class Snapshot(NamedTuple):
+    filters: Tensor
+    weights: Tensor
+    potential: str
+
+    def energy(self, x: Tensor) -> Tensor:
+        return ops.experts_energy(_planes(x), *self)
+
+    def gradient(self, x: Tensor) -> Tensor:
+        return _image(ops.experts_gradient(_planes(x), *self), x)
 
     def hessian_product(self, x: Tensor, v: Tensor) -> Tensor:
         planes = _planes(x)
         check_like("v", v, x)
         if v.is_complex() != x.is_complex():
             raise TypeError(f"v: expected the kind of dtype of x, {x.dtype}, got {v.dtype}")
-        return _image(ops.experts_hessian_product(planes, _planes(v), *self._arguments()), x)
-
-    def _arguments(self) -> tuple[Tensor, Tensor, str, float]:
-        return *self.constrained(), self.potential, self.scale
+        return _image(ops.experts_hessian_product(planes, _planes(v), *self), x)
 
 
 def _positive(name: str, value: float) -> float:
