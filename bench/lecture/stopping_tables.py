@@ -30,6 +30,8 @@ class Table(NamedTuple):
     first_time: float
     first_gain: float
     """Of the potentials."""
+    reach: float
+    """Of their knots."""
 
     def noise_std(self, value):
         return value if self.name == "noise" else 0.01
@@ -46,13 +48,13 @@ class Table(NamedTuple):
 
 
 TABLES = (
-    Table("noise", (0.075, 0.1, 0.125, 0.15), 0.1, 10, 1.0, 3.0),
-    Table("blur", (1.25, 1.5, 1.75, 2.0), 1.5, 24, 25.0, 0.03),
+    Table("noise", (0.075, 0.1, 0.125, 0.15), 0.1, 10, 1.0, 6.0, 1.0),
+    Table("blur", (1.25, 1.5, 1.75, 2.0), 1.5, 24, 30.0, 0.03, 0.4),
 )
 
 
 def trained(table, value, folder):
-    experts = Experts(size=5, potential="spline", scale=0.4)
+    experts = Experts(size=5, potential="spline", scale=table.reach)
     experts.weights.data *= table.first_gain
     flow = EulerFlow(experts, table.first_time, table.steps)
     task = rv.training.Restoration(
@@ -79,8 +81,10 @@ def main(folder):
         print(f"\n{table.name}: trained in {time.process_time() - start:.0f} s")
         print("value   input   all controls: dB, T   only T: dB, T, condition   unchanged: dB")
         default = flows[table.default]
+        # Training takes the steps to the limit of stability, so a later time needs more of them.
+        finer = EulerFlow(default.regularizer, default.time, 2 * default.steps)
         for value, flow in flows.items():
-            refitted = refit_time(default, *table.examples(value, fitting))
+            refitted = refit_time(finer, *table.examples(value, fitting))
             condition = adjoint_states(refitted, *table.examples(value, fitting)).condition
             y, A, truth = table.examples(value, tests)
             with torch.no_grad():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from resolvent._checks import check_like
+from resolvent._total_variation import to_planes
 from resolvent.convergence import check_stopping, warn
 from resolvent.operators import LinearOperator
 from resolvent.priors.experts import Experts
@@ -23,7 +24,6 @@ from resolvent.variational.newton import NewtonMinimizer, adjoint_solve, rough_s
 _SENSITIVITY_TOL, _ADJOINT_TOL = 0.02, 1e-4
 _MAX_HALVINGS, _ARMIJO = 10, 1e-4
 _RIDGE = 1e-8
-EXACT = True
 
 
 class LearnedWeights(NamedTuple):
@@ -92,7 +92,7 @@ class _Learning:
         """The change of the weights, and the fall in cost that its slope promises."""
         gradient, matrix = self._derivatives()
         weights = self.weights.to(gradient)
-        diagonal = matrix.diagonal().clamp(min=torch.finfo(matrix.dtype).tiny)
+        diagonal = matrix.diagonal()
         free = weights > gradient / diagonal
         move = torch.where(free, 0, -weights)
         move[free] = -torch.linalg.solve(matrix[free][:, free], (gradient + matrix @ move)[free])
@@ -120,37 +120,23 @@ class _Learning:
         return x, _inner(x - self.truth, x - self.truth) / 2
 
     def _derivatives(self) -> tuple[Tensor, Tensor]:
-        """∇J, and its Jacobian, or the Gauss-Newton part if the whole is not positive definite."""
+        """∇J and the Gauss-Newton matrix.
+
+        The exact Jacobian takes more steps, as third derivatives spike at the corners of ℓ1.
+        """
         x, hessian = self.x, self.model.hessian(self.x, self.A)
         adjoint = adjoint_solve(hessian, (self.truth - x).to(x.dtype), _ADJOINT_TOL)
-        slopes, bends = [], []
-        for sensitivity, alone in zip(
-            self.sensitivities, torch.eye(len(self.weights)).to(self.weights), strict=True
-        ):
-            self.experts.weights.copy_(alone)
-            force, bend = self.experts(x), self.experts.hessian_product(x, adjoint)
-            self.experts.weights.copy_(self.weights)
+        slopes, alone = [], torch.eye(len(self.weights)).to(self.weights)
+        for sensitivity, weights in zip(self.sensitivities, alone, strict=True):
+            # ∇R is linear in the weights.
+            force = torch.func.functional_call(self.experts, {"weights": weights}, x)
             sensitivity.copy_(rough_solve(hessian, -force, 0, _SENSITIVITY_TOL, sensitivity))
             slopes.append(_inner(adjoint, force))
-            bends.append(bend)
-        gauss = _gram(self.sensitivities, self.sensitivities)
-        gauss += _RIDGE * gauss.diagonal().diag() + torch.finfo(gauss.dtype).tiny * torch.eye(len(gauss))
-        gradient = torch.tensor(slopes, dtype=torch.float64, device="cpu")
-        if not EXACT:
-            return gradient, gauss
-        twist = torch.func.vjp(lambda x: self.experts.hessian_product(x, adjoint), x)[1]
-        for bend, sensitivity in zip(bends, self.sensitivities, strict=True):
-            bend += twist(sensitivity)[0] / 2
-        rest = _gram(self.sensitivities, torch.stack(bends))
-        whole = gauss + rest + rest.T
-        return gradient, gauss if torch.linalg.cholesky_ex(whole).info else whole
+        rows = to_planes(self.sensitivities.flatten(1)).cpu().double()
+        matrix = rows @ rows.T
+        matrix.diagonal().mul_(1 + _RIDGE).clamp_(min=torch.finfo(matrix.dtype).tiny)
+        return matrix.new_tensor(slopes), matrix
 
 
 def _inner(a: Tensor, b: Tensor) -> float:
     return float(item_inner(a, b).sum())
-
-
-def _gram(rows: Tensor, columns: Tensor) -> Tensor:
-    a, b = (part.flatten(1).cpu() for part in (rows, columns))
-    a, b = ((torch.view_as_real(p).flatten(1) if p.is_complex() else p).double() for p in (a, b))
-    return a @ b.T
