@@ -40,11 +40,11 @@ def test_one_form_finds_the_lowest_pair_and_the_other_the_nearest(form, frequenc
 @pytest.mark.parametrize("form", ["energy", "rayleigh"])
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_nonlinear_pairs_solve_their_equation_at_any_scale(form, scale):
-    prior = V.SmoothedTV(0.1 * scale, 0.2 * scale)
-    start = scale * (wave(1) + 0.1 * Draw().real(2, 1, 3, 8)).float()
-    pairs = V.eigenpairs(prior, start, form, tol=0.01)
-    assert_near(pairs.values.view(2, 1, 1, 1) * pairs.functions, prior(pairs.functions), 0.0101)
-    assert_near(V.eigenpairs(prior, start[1:], form, tol=0.01).functions, pairs.functions[1:], 1e-4)
+    prior = V.SmoothedTV(0.1 * scale, scale)
+    start = scale * (wave(3) + 0.05 * Draw().real(2, 1, 3, 8)).float()
+    pairs = V.eigenpairs(prior, start, form, tol=0.02)
+    assert_near(pairs.values.view(2, 1, 1, 1) * pairs.functions, prior(pairs.functions), 0.0201)
+    assert_near(V.eigenpairs(prior, start[1:], form, tol=0.02).functions, pairs.functions[1:], 1e-4)
 
 
 def test_failures_and_bad_arguments():

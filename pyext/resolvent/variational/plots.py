@@ -62,12 +62,15 @@ def plot_potentials(model: nn.Module, order: int = 0, reach: float | None = None
 
 
 def plot_eigenpairs(pairs: Eigenpairs) -> Figure:
-    """The eigenfunctions under their eigenvalues, in rising order. Grey is 0."""
+    """The eigenfunctions under their eigenvalues, in rising order. Grey is 0.
+
+    A pair that missed its tolerance also shows its residual.
+    """
     if not isinstance(pairs, Eigenpairs):
         raise TypeError(f"pairs: expected the result of eigenpairs, got {type(pairs).__name__}")
     order = pairs.values.argsort()
     titles = [
-        f"λ = {pairs.values[k]:.3g}" + ("" if pairs.converged[k] else " (not converged)")
+        f"λ = {pairs.values[k]:.3g}" + ("" if pairs.converged[k] else f", off by {pairs.residual[k]:.0%}")
         for k in order
     ]
     return _gallery(pairs.functions[order], titles, 1.8)
