@@ -8,11 +8,19 @@
 #include "common/arena.h"
 #include "ops/experts.h"
 
+// For short loops away from the arithmetic, which nvcc would spend seconds unrolling.
+#ifdef __CUDACC__
+#define RV_ROLLED _Pragma("unroll 1")
+#else
+#define RV_ROLLED
+#endif
+
 namespace rv::RV_TARGET {
 
 // The pixel at a position of an axis that was padded for filters of `size`.
 RV_INLINE int64_t mirrored(int64_t position, int64_t length, int size) {
   int64_t index = position - size / 2;
+  RV_ROLLED
   while (index < 0 || index >= length) index = index < 0 ? -1 - index : 2 * length - 1 - index;
   return index;
 }
@@ -20,6 +28,7 @@ RV_INLINE int64_t mirrored(int64_t position, int64_t length, int size) {
 // Calls body(position) for the size - 1 positions of a padded axis that lie outside the image.
 template <class Body>
 RV_KERNEL_INLINE void for_margins(int64_t length, int size, Body body) {
+  RV_ROLLED
   for (int i = 0; i < size - 1; ++i) body(i < size / 2 ? i : i + length);
 }
 
@@ -38,6 +47,7 @@ RV_KERNEL_INLINE void for_copies(int64_t index, int64_t length, int size, Body b
 template <class Body>
 RV_KERNEL_INLINE void for_tiles_over(int64_t position, int64_t run, int64_t tiles, int size,
                                      Body body) {
+  RV_ROLLED
   for (int64_t tile = smaller(position / run, tiles - 1);
        tile >= 0 && position - tile * run < run + size - 1; --tile) {
     body(tile, position - tile * run);
@@ -79,7 +89,9 @@ template <class T>
 RV_INLINE void fill_spline_table(const T* weights, int knots, T* table, int stride) {
   const double spacing = 2.0 / (knots - 1);
   double area = 0, at_zero = 0;
+  RV_ROLLED
   for (int pass = 0; pass < 2; ++pass, area = 0) {
+    RV_ROLLED
     for (int cell = 0; cell < knots; ++cell) {
       const double left = weights[larger(cell - 1, 0)], middle = weights[cell];
       const double a = (left + middle) / 2, b = middle - left;

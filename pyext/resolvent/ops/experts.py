@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from resolvent._checks import over_items
+from resolvent._checks import over_items, values_are_readable
 from resolvent._experts import check_experts, in_units, times
 from resolvent.ops import _native
 from resolvent.ops._native import dense
@@ -165,8 +165,15 @@ def _energy_jvp(call: Any, tangents: Mapping[str, Tensor]) -> Tensor:
     return (_gradient(call.x, *_model(call)) * tangents["x"]).sum((1, 2, 3))
 
 
+def _is_awaited(tensor: Tensor) -> bool:
+    """False if this backward pass will drop the gradient, as each step of an adjoint solve does."""
+    if not values_are_readable(tensor) or tensor.grad_fn is None:
+        return True
+    return torch._C._will_engine_execute_node(tensor.grad_fn)  # type: ignore[attr-defined]
+
+
 def _gradient_vjp(call: Any, gradient: Tensor, wanted: set[str]) -> dict[str, Tensor]:
-    if not wanted & _PARAMETERS:
+    if not any(_is_awaited(getattr(call, name)) for name in wanted & _PARAMETERS):
         return {"x": _hessian(call.x, gradient, *_model(call))}
     found = _backward(call.x, gradient, *_model(call))
     return dict(zip(("x", "filters", "weights"), found, strict=True))

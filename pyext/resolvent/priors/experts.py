@@ -88,6 +88,13 @@ class Experts(Regularizer):
             weights = torch.where(weights < 0, -weights, weights)
         return filters, weights if self.max_weight is None else _bounded(weights, self.max_weight)
 
+    @torch.no_grad()
+    def project(self) -> None:
+        """Sets the parameters to those in use. A filter that strays past its bound learns slowly."""
+        filters, weights = self.constrained()
+        self.filters.copy_(filters[:, None])
+        self.weights.copy_(weights)
+
     def potentials(self, t: Tensor, order: int = 0) -> Tensor:
         """ρₖ, or its derivative of `order` 1 or 2, at the responses t of shape (N,): (count, N)."""
         check_count("order", order, 0, 2)
@@ -128,6 +135,20 @@ class Snapshot(NamedTuple):
         if v.is_complex() != x.is_complex():
             raise TypeError(f"v: expected the kind of dtype of x, {x.dtype}, got {v.dtype}")
         return _image(ops.experts_hessian_product(planes, _planes(v), *self), x)
+
+    def curvature(self) -> Tensor:
+        """The Hessian's largest eigenvalue if every potential were at its steepest, detached."""
+        filters, slopes = self.filters.detach(), self.weights.detach()
+        if self.potential == "spline":
+            slopes = slopes.diff().amax(1).clamp(min=0) * ((slopes.shape[1] - 1) / 2)
+        gains = torch.fft.rfft2(filters, s=(4 * filters.shape[1],) * 2).abs().square()
+        return (slopes[:, None, None] * gains).sum(0).amax()
+
+
+def experts_or_default(experts: Experts | None) -> Experts:
+    if not isinstance(experts, Experts | None):
+        raise TypeError(f"expected Experts or None, got {type(experts).__name__}")
+    return Experts() if experts is None else experts
 
 
 def _positive(name: str, value: float) -> float:
