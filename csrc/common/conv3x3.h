@@ -58,6 +58,12 @@ RV_INLINE Lattice lattice_of(const Conv3x3<T>& op, int index) {
   return {far * (op.height - 1), 0, 1, op.height > far, op.width};
 }
 
+// φ'(t)
+template <class V>
+RV_INLINE V slope(V t) {
+  return t / (1 + t * t);
+}
+
 // Position `i` of an axis that is mirrored, edge pixel included, as often as it takes.
 RV_INLINE int mirrored_position(int i, int size) {
   while (i < 0 || i >= size) i = i < 0 ? -1 - i : 2 * size - 1 - i;

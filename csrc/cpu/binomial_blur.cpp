@@ -20,7 +20,8 @@ RV_KERNEL_FUNCTION void blur_row(const BinomialBlur<T> op, int64_t item, int y, 
   });
   for (int i = 0; i < 4; ++i) {
     const int x = i < 2 ? i - 2 : op.width + i - 2;
-    std::memcpy(middle + x * step, middle + mirrored_position(x, op.width) * step, step * sizeof(T));
+    std::memcpy(middle + x * step, middle + mirrored_position(x, op.width) * step,
+                step * sizeof(T));
   }
   const int64_t start = (item * op.height + y) * length;
   for_vectors<T>(length, [&](int64_t i, int count) {

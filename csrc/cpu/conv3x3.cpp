@@ -16,54 +16,97 @@ class Gatherer {
         depth_(int(ceil_div(op.inputs, kLanes<T>)) * kLanes<T>),
         spare_(arena.take<T>(9 * kRows * depth_)) {}
 
-  RV_KERNEL_FUNCTION void filter(const Lattice& lattice, int64_t item, int64_t first) const {
-    const Conv3x3<T> op = op_;
-    const int count = int(smaller<int64_t>(kRows, lattice.pixels() - first));
-    int row = int(first / lattice.columns), column = int(first % lattice.columns);
-    Sources down[kRows][3], across[kRows][3];
-    int64_t targets[kRows];
-    int used_down = 0, used_across = 0;
-    for (int i = 0; i < kRows; ++i) {
-      const int y = lattice.top + row * lattice.step, x = lattice.left + column * lattice.step;
-      targets[i] = op.target(item, y, x);
-      RV_UNROLLED
-      for (int tap = 0; tap < 3; ++tap) {
-        const bool same_row = i > 0 && column > 0;
-        down[i][tap] = same_row ? down[i - 1][tap] : sources_of(op, y, tap, op.height, op.in_height);
-        across[i][tap] = sources_of(op, x, tap, op.width, op.in_width);
-        used_down |= !down[i][tap].empty() << tap, used_across |= !across[i][tap].empty() << tap;
-      }
-      if (i + 1 < count && ++column == lattice.columns) column = 0, ++row;
+  RV_KERNEL_FUNCTION void filter(const Lattice lattice, int64_t item, int64_t first) const {
+    const int row = int(first / lattice.columns), column = int(first % lattice.columns);
+    const int y = lattice.top + row * lattice.step, x = lattice.left + column * lattice.step;
+    const bool inside = y > 0 && y < op_.height - 1 && x > 0 && column + kRows < lattice.columns;
+    Group group;
+    if (inside && !op_.activate) {
+      plan_run(item, y, x, lattice.step, group);
+    } else {
+      plan_each(lattice, item, first, group);
     }
-
-    const T* rows[9][kRows];
-    int used[9], taps = 0;
-    for (int tap = 0; tap < 9; ++tap) {
-      if (!(used_down >> tap / 3 & used_across >> tap % 3 & 1)) continue;
-      for (int i = 0; i < kRows; ++i) {
-        const Sources ys = down[i][tap / 3], xs = across[i][tap % 3];
-        const bool as_stored = ys.end == ys.begin + 1 && xs.end == xs.begin + 1 && !op.activate;
-        rows[taps][i] = as_stored ? op.source(item, ys.begin, xs.begin)
-                                  : summed(item, ys, xs, spare_ + (tap * kRows + i) * depth_);
-      }
-      used[taps++] = tap;
-    }
+    const Destination<T> to(op_);
     for (int slab = 0; slab < taps_.slabs; ++slab) {
       Sums<T> sums{};
-      for (int n = 0; n < taps; ++n) sums.add_product(rows[n], taps_.row(slab, used[n]), op.inputs);
+      for (int n = 0; n < group.taps; ++n) {
+        sums.add_product(group.rows[n], taps_.row(slab, group.used[n]), op_.inputs);
+      }
+      const int channels = op_.outputs - slab * kSlab<T>;
       RV_UNROLLED
       for (int i = 0; i < 2 * kRows; ++i) {
-        if (i / 2 >= count) break;
-        finish(op, targets[i / 2], slab * kSlab<T> + i % 2 * kLanes<T>, sums.of[i / 2][i % 2]);
+        if (i / 2 >= group.pixels) break;
+        const int lane = i % 2 * kLanes<T>;
+        const int64_t offset = group.targets[i / 2] + slab * kSlab<T> + lane;
+        write_lanes(to, offset, sums.of[i / 2][i % 2], channels - lane);
       }
     }
   }
 
  private:
+  struct Group {
+    int pixels, taps, used[9];
+    int64_t targets[kRows];
+    const T* rows[9][kRows];
+  };
+
   const Conv3x3<T> op_;
   const Matrices<T> taps_;
   const int depth_;
   T* const spare_;
+
+  // Away from the borders, a tap has one source or none, and neighbours' sources are evenly spaced.
+  void plan_run(int64_t item, int y, int x, int step, Group& group) const {
+    const int64_t spacing = (op_.adjoint ? 1 : op_.stride) * op_.inputs;
+    const int64_t target = op_.target(item, y, x), gap = step * op_.outputs;
+    group.pixels = kRows, group.taps = 0;
+    for (int i = 0; i < kRows; ++i) {
+      group.targets[i] = target + i * gap;
+      const int64_t ahead = target + (i + 2 * kRows) * gap;
+      fetch(op_.output, ahead, ahead + op_.outputs), fetch(op_.add, ahead, ahead + op_.outputs);
+    }
+    for (int down = 0; down < 3; ++down) {
+      const Sources ys = sources_of(op_, y, down, op_.height, op_.in_height);
+      for (int across = 0; across < 3 && !ys.empty(); ++across) {
+        const Sources xs = sources_of(op_, x, across, op_.width, op_.in_width);
+        if (xs.empty()) continue;
+        const T* source = op_.source(item, ys.begin, xs.begin);
+        RV_UNROLLED
+        for (int i = 0; i < kRows; ++i) group.rows[group.taps][i] = source + i * spacing;
+        group.used[group.taps++] = 3 * down + across;
+        if (across == 1 && down > 0) fetch(source, 2 * kRows * spacing, 3 * kRows * spacing);
+      }
+    }
+  }
+
+  RV_KERNEL_FUNCTION void plan_each(const Lattice lattice, int64_t item, int64_t first,
+                                    Group& group) const {
+    group.pixels = int(smaller<int64_t>(kRows, lattice.pixels() - first)), group.taps = 0;
+    int row = int(first / lattice.columns), column = int(first % lattice.columns);
+    Sources down[kRows][3], across[kRows][3];
+    int used_down = 0, used_across = 0;
+    for (int i = 0; i < kRows; ++i) {
+      const int y = lattice.top + row * lattice.step, x = lattice.left + column * lattice.step;
+      group.targets[i] = op_.target(item, y, x);
+      for (int tap = 0; tap < 3; ++tap) {
+        down[i][tap] = sources_of(op_, y, tap, op_.height, op_.in_height);
+        across[i][tap] = sources_of(op_, x, tap, op_.width, op_.in_width);
+        used_down |= !down[i][tap].empty() << tap, used_across |= !across[i][tap].empty() << tap;
+      }
+      if (i + 1 < group.pixels && ++column == lattice.columns) column = 0, ++row;
+    }
+    for (int tap = 0; tap < 9; ++tap) {
+      if (!((used_down >> tap / 3) & (used_across >> tap % 3) & 1)) continue;
+      for (int i = 0; i < kRows; ++i) {
+        const Sources ys = down[i][tap / 3], xs = across[i][tap % 3];
+        const bool as_stored = ys.end == ys.begin + 1 && xs.end == xs.begin + 1 && !op_.activate;
+        group.rows[group.taps][i] = as_stored
+                                        ? op_.source(item, ys.begin, xs.begin)
+                                        : summed(item, ys, xs, spare_ + (tap * kRows + i) * depth_);
+      }
+      group.used[group.taps++] = tap;
+    }
+  }
 
   RV_KERNEL_FUNCTION const T* summed(int64_t item, Sources ys, Sources xs, T* target) const {
     for (int c = 0; c < depth_; c += kLanes<T>) {
@@ -104,13 +147,20 @@ struct Worker {
       team.for_share(Winograd<T>::blocks(op), [&](int64_t block) { winograd.filter(block); });
       team.sync();
     }
-    for (int index = 0; index < kLattices; ++index) {
-      const Lattice lattice = lattice_of(op, index);
-      const int64_t groups = ceil_div(lattice.pixels(), kRows);
-      team.for_share(op.items * groups, [&](int64_t task) {
-        gatherer.filter(lattice, task / groups, task % groups * kRows);
-      });
-    }
+    // Interleaved lattices take turns, while the input that they share is in the cache.
+    constexpr int64_t kTurn = 16 * kRows;
+    const int64_t turns =
+        ceil_div(larger(lattice_of(op, 0).pixels(), lattice_of(op, 2).pixels()), kTurn);
+    team.for_share(op.items * turns, [&](int64_t task) {
+      const int64_t start = task % turns * kTurn;
+      for (int index = 0; index < kLattices; ++index) {
+        const Lattice lattice = lattice_of(op, index);
+        const int64_t end = smaller(start + kTurn, lattice.pixels());
+        for (int64_t first = start; first < end; first += kRows) {
+          gatherer.filter(lattice, task / turns, first);
+        }
+      }
+    });
   }
 
   void arrange_filters(int slab, int from) const {
@@ -129,8 +179,9 @@ void convolve(Context& context, const Conv3x3<T>& op) {
   // The batch is one item, since all of it shares the filters.
   const int64_t pixels = op.items * op.height * op.width;
   const Schedule schedule(context, 1, ceil_div(pixels, kRows), pixels * op.inputs);
-  schedule.run(context,
-               [&](Team team, Arena& shared, Arena& own) { return Worker<T>(op, team, shared, own); });
+  schedule.run(context, [&](Team team, Arena& shared, Arena& own) {
+    return Worker<T>(op, team, shared, own);
+  });
 }
 
 }  // namespace

@@ -41,30 +41,36 @@ RV_INLINE Vec<T> load_channels(const T* source, int count) {
   return v;
 }
 
+// The array may be null.
 template <class T>
-RV_INLINE Vec<T> finished(Vec<T> sum, const T* at, const T* add, int64_t offset) {
-  if (at) {
-    const Vec<T> t = load(at + offset);
-    sum *= t / (1 + t * t);
-  }
-  return add ? sum + load(add + offset) : sum;
+RV_INLINE void fetch(const T* array, int64_t begin, int64_t end) {
+  for (; array && begin < end; begin += kCacheLine / sizeof(T)) prefetch(array + begin);
 }
 
+// Where sums go. Small enough to stay in registers, which every store would otherwise reload.
 template <class T>
-RV_KERNEL_FUNCTION void finish_lanes(const Conv3x3<T>& op, int64_t offset, Vec<T> sum, int count) {
+struct Destination {
+  const T *at, *add;
+  T* output;
+
+  RV_INLINE explicit Destination(const Conv3x3<T>& op)
+      : at(op.at), add(op.add), output(op.output) {}
+
+  RV_INLINE void write(int64_t offset, Vec<T> sum) const {
+    if (at) sum *= slope(load(at + offset));
+    store(output + offset, add ? sum + load(add + offset) : sum);
+  }
+};
+
+// Only the first `count` lanes, if it is less than all.
+template <class T>
+RV_KERNEL_FUNCTION void write_lanes(const Destination<T> to, int64_t offset, Vec<T> sum,
+                                    int count) {
+  if (count >= kLanes<T>) return to.write(offset, sum);
   for (int lane = 0; lane < count; ++lane, ++offset) {
-    const T slope = op.at ? op.at[offset] / (1 + op.at[offset] * op.at[offset]) : 1;
-    op.output[offset] = sum[lane] * slope + (op.add ? op.add[offset] : 0);
+    to.output[offset] =
+        sum[lane] * (to.at ? slope(to.at[offset]) : 1) + (to.add ? to.add[offset] : 0);
   }
-}
-
-// Writes the channels from `channel` on of the pixel at `offset`.
-template <class T>
-RV_INLINE void finish(const Conv3x3<T>& op, int64_t offset, int channel, Vec<T> sum) {
-  const int count = op.outputs - channel;
-  offset += channel;
-  if (count < kLanes<T>) return finish_lanes(op, offset, sum, count);
-  store(op.output + offset, finished(sum, op.at, op.add, offset));
 }
 
 template <class T>

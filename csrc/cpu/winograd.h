@@ -133,11 +133,21 @@ class Winograd {
       const int row = padded_position(op, block.top + y - 1, op.height);
       T* target = patch_ + y * (kWidth + 2) * depth;
       const int columns = block.across * kTile + 2;
+      const bool in_one_run =
+          row >= 0 && depth == op.inputs && block.left > 0 && block.left + columns <= op.width + 1;
+      if (in_one_run) {
+        const T* source = op.source(block.item, row, block.left - 1);
+        for (int i = 0; i < columns * depth; i += kLanes<T>) {
+          store(target + i, op.activate ? potential<T>(load(source + i)) : load(source + i));
+        }
+        continue;
+      }
       for (int x = 0; x < columns; ++x) {
         const int column = padded_position(op, block.left + x - 1, op.width);
         const T* source = row < 0 || column < 0 ? nullptr : op.source(block.item, row, column);
         for (int c = 0; c < depth; c += kLanes<T>) {
-          store(target + x * depth + c, source ? load_channels(source + c, op.inputs - c) : Vec<T>{});
+          store(target + x * depth + c,
+                source ? load_channels(source + c, op.inputs - c) : Vec<T>{});
         }
       }
       if (!op.activate) continue;
@@ -162,30 +172,28 @@ class Winograd {
   }
 
   // The products leave memory idle, so each also fetches a run of what will be needed next.
-  RV_INLINE void fetch(const Block& block, const Block& next, int turn) const {
-    const auto run = [](const T* array, int64_t begin, int64_t end) {
-      for (; array && begin < end; begin += kCacheLine / sizeof(T)) prefetch(array + begin);
-    };
+  RV_INLINE void fetch_run(const Block& block, const Block& next, int turn) const {
     constexpr int kRuns = kPoints / (kHeight + 2), kRun = (kWidth + 1) / kRuns + 1;
     const int y = turn / kRuns, x = turn % kRuns * kRun;
     if (y < kHeight + 2) {
       const int64_t pixel =
           (next.item * op_.height + next.top + y - 1) * op_.width + next.left + x - 1;
       const int64_t end = op_.items * op_.height * op_.width;
-      run(op_.input, larger<int64_t>(pixel, 0) * op_.inputs, smaller(pixel + kRun, end) * op_.inputs);
+      fetch(op_.input, larger<int64_t>(pixel, 0) * op_.inputs,
+            smaller(pixel + kRun, end) * op_.inputs);
     }
     if (y < kHeight && block.top + y < op_.height) {
       const int64_t begin = op_.target(block.item, block.top + y, block.left + x);
       const int64_t end = op_.target(block.item, block.top + y,
                                      smaller(block.left + smaller(x + kRun, kWidth), op_.width));
-      run(op_.at, begin, end), run(op_.add, begin, end), run(op_.output, begin, end);
+      fetch(op_.at, begin, end), fetch(op_.add, begin, end), fetch(op_.output, begin, end);
     }
   }
 
   RV_KERNEL_FUNCTION void multiply(const Block block, const Block next, int slab) const {
     const int tiles = block.down * block.across;
     for (int point = 0; point < kPoints; ++point) {
-      if (slab == 0) fetch(block, next, point);
+      if (slab == 0) fetch_run(block, next, point);
       for (int first = 0; first < tiles; first += kRows) {
         const T* rows[kRows];
         RV_UNROLLED
@@ -202,21 +210,28 @@ class Winograd {
   }
 
   RV_KERNEL_FUNCTION void write_tiles(const Block block, int slab) const {
-    const Conv3x3<T> op = op_;
+    const Destination<T> to(op_);
+    const int64_t step = op_.outputs, row = op_.width * step;
     for (int tile = 0; tile < block.down * block.across; ++tile) {
       const int top = block.top + tile / block.across * kTile;
       const int left = block.left + tile % block.across * kTile;
-      const int64_t corner = op.target(block.item, top, left);
+      const int height = op_.height - top, width = op_.width - left;
       for (int lane = 0; lane < kSlab<T>; lane += kLanes<T>) {
-        const int channel = slab * kSlab<T> + lane;
-        if (channel >= op.outputs) break;
+        const int channel = slab * kSlab<T> + lane, count = op_.outputs - channel;
+        if (count <= 0) break;
+        const int64_t corner = op_.target(block.item, top, left) + channel;
         const T* source = products_ + tile * kSlab<T> + lane;
-        transform_tile<T, kSpan, kTile, Transform<T>::output>(
-            [&](int y, int x) { return load(source + (y * kSpan + x) * kProductStride); },
-            [&](int y, int x, Vec<T> v) {
-              if (top + y >= op.height || left + x >= op.width) return;
-              finish(op, corner + op.target(0, y, x), channel, v);
-            });
+        const auto transform = [&](auto write) {
+          transform_tile<T, kSpan, kTile, Transform<T>::output>(
+              [&](int y, int x) { return load(source + (y * kSpan + x) * kProductStride); }, write);
+        };
+        if (height >= kTile && width >= kTile && count >= kLanes<T>) {
+          transform([&](int y, int x, Vec<T> v) { to.write(corner + y * row + x * step, v); });
+        } else {
+          transform([&](int y, int x, Vec<T> v) {
+            if (y < height && x < width) write_lanes(to, corner + y * row + x * step, v, count);
+          });
+        }
       }
     }
   }
