@@ -58,6 +58,12 @@ RV_INLINE Lattice lattice_of(const Conv3x3<T>& op, int index) {
   return {far * (op.height - 1), 0, 1, op.height > far, op.width};
 }
 
+// The pixels of the largest lattice.
+template <class T>
+RV_INLINE int64_t most_gathered(const Conv3x3<T>& op) {
+  return larger(lattice_of(op, 0).pixels(), lattice_of(op, 2).pixels());
+}
+
 // φ'(t)
 template <class V>
 RV_INLINE V slope(V t) {

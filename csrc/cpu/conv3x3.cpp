@@ -149,8 +149,7 @@ struct Worker {
     }
     // Interleaved lattices take turns, while the input that they share is in the cache.
     constexpr int64_t kTurn = 16 * kRows;
-    const int64_t turns =
-        ceil_div(larger(lattice_of(op, 0).pixels(), lattice_of(op, 2).pixels()), kTurn);
+    const int64_t turns = ceil_div(most_gathered(op), kTurn);
     team.for_share(op.items * turns, [&](int64_t task) {
       const int64_t start = task % turns * kTurn;
       for (int index = 0; index < kLattices; ++index) {

@@ -39,11 +39,11 @@ class TotalDeepVariation(Flow):
     def __init__(
         self,
         regularizer: Regularizer | None = None,
-        time: float = 1.0,
+        time: float = 0.2,
         steps: int = 10,
         checkpoint: bool = True,
         *,
-        data_weight: float = 0.2,
+        data_weight: float = 1.0,
         noise_std: float | None = None,
     ) -> None:
         super().__init__(

@@ -1,0 +1,51 @@
+"""Scores a Total Deep Variation model: as a denoiser, and beside TV on other operators.
+
+RESOLVENT_DATA=... python bench/deep_variation_scores.py [TASK ...] [--model FILE] [--validation]
+
+The tasks are set12, bsd68, upscale, mri and ct, with the images of bench/shipped.py. The model is
+the published one, unless FILE is from rv.save. BSD68 takes the published one 7 minutes of a core.
+"""
+
+import argparse
+from functools import partial
+
+import torch
+
+import resolvent as rv
+import shipped
+
+PUBLISHED = shipped.DATA / "published_weights/tdv3-3-25-f32-gray.pth"
+LEVEL = 25 / 255
+
+
+def denoising(name: str, validating: bool) -> shipped.Rows:
+    def case(x: torch.Tensor) -> shipped.Case:
+        y = shipped.noisy(x, LEVEL)
+        return x, lambda method: method.denoise(y, LEVEL).clamp(0, 1)
+
+    yield "σ = 25", [case(x) for x in shipped.photographs(name, validating)]
+
+
+@torch.no_grad()
+def main() -> None:
+    sets = {name: partial(denoising, name) for name in ("set12", "bsd68")}
+    tasks = sets | {task.__name__: task for task in (shipped.upscale, shipped.mri, shipped.ct)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tasks", nargs="*", default=list(tasks))
+    parser.add_argument("--model")
+    parser.add_argument("--validation", action="store_true")
+    options = parser.parse_args()
+    if options.model:
+        model = rv.load(options.model)
+    else:
+        model = rv.variational.TotalDeepVariation.from_checkpoint(PUBLISHED)
+    for name in options.tasks:
+        torch.manual_seed(0)
+        methods = {"TDV": model} | ({} if name in sets else {"TV": "tv"})
+        for title, cases in tasks[name](options.validation):
+            figures = (f"{key} {shipped.score(cases, way):.3f} dB" for key, way in methods.items())
+            print(f"{name:<9}{title:<33}", *figures, flush=True)
+
+
+if __name__ == "__main__":
+    main()
