@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from resolvent.methods.learned import check_prior, denoiser_on, learned_solve
+from resolvent.methods.denoisers import Frozen
+from resolvent.methods.learned import check_prior, learned_solve, plug_and_play_for
 from resolvent.methods.sinograms import (
     RAMP_TOL,
     SMOOTHING_BINS,
@@ -32,8 +33,9 @@ def by_denoiser(model: nn.Module | None) -> Solver:
     def solve(y: Tensor, A: RampWeighted, noise: Tensor, nonnegative: bool) -> Tensor:
         if not nonnegative:
             return learned_solve(y, A, A.white_noise(noise), model)
-        denoiser = denoiser_on(y.device, model)
-        clipping = Denoiser(lambda x, level: denoiser(x, level).clamp_(min=0))
+        clipping = plug_and_play_for(model, A, None, y.device)
+        denoiser = clipping.denoiser
+        clipping.denoiser = Frozen(Denoiser(lambda x, level: denoiser(x, level).clamp_(min=0)))
         return learned_solve(y, A, A.white_noise(noise), clipping).clamp_(min=0)
 
     check_prior(model)

@@ -59,14 +59,14 @@ def learned_solve(
             with torch.no_grad():
                 x0 = tv_reconstruct(y, A, noise_std=noise_std, tol=_START_TOL).value
         if model is None:
-            return _plug_and_play(None, A, kind, y.device)(y, A, noise_std, x0, span)
+            return plug_and_play_for(None, A, kind, y.device)(y, A, noise_std, x0, span)
         if is_network(model) and not takes_level(model) and type(A) is not Identity:
             raise ValueError(
                 f"model: this {type(model).__name__} takes no noise level and no operator, so it "
                 "can only denoise; train a unet denoiser, or a method for this problem"
             )
         if takes_level(model):
-            model = _plug_and_play(model, A, kind, y.device)
+            model = plug_and_play_for(model, A, kind, y.device)
         try:
             if isinstance(model, PlugAndPlay):
                 return model(y, A, noise_std, x0, span)
@@ -77,9 +77,12 @@ def learned_solve(
             raise ValueError(f"model: does not fit these {images}: {error}") from error
 
 
-def _plug_and_play(
+def plug_and_play_for(
     model: Net | None, A: LinearOperator, kind: type | str | None, device: torch.device
 ) -> PlugAndPlay:
+    """A model with `transfer` has a scheme and settings of its own for each kind of problem."""
+    if model is not None and hasattr(model, "transfer"):
+        return model.transfer(kind or type(A))
     return PlugAndPlay(denoiser_on(device, model), **_SCHEDULES.get(kind or type(A), _ANY_OTHER))
 
 
