@@ -15,9 +15,10 @@ import typer
 from resolvent import training
 from resolvent._output import replacing
 from resolvent.cli import torchrun
-from resolvent.cli.options import DeviceOption, parse_device
+from resolvent.cli.options import DeviceOption, find_model, parse_device
 from resolvent.cli.terminal import diverted, note, progress_bar, say, show
 from resolvent.cli.training_plan import Method, Net, Plan, Problem
+from resolvent.cli.training_variational import training_options
 from resolvent.training import team
 from resolvent.training.folder import CHECKPOINT, MODEL, SEARCH, check_absent, write_table
 
@@ -66,15 +67,15 @@ def train(
     axes: Annotated[str | None, _option("Data", "Axes of the arrays, such as hwc or schw.")] = None,
     method: Annotated[Method | None, _option("Model", "By default modl; none to denoise.")] = None,
     network: Annotated[
-        Net | None, _option("Model", "By default unet alone, and resnet in a loop.")
+        Net | None, _option("Model", "By default unet alone, and resnet in a loop. foe and tdv are energies.")
     ] = None,
-    width: Annotated[int | None, _option("Model", "Features at the finest scale.", min=1)] = None,
+    width: Annotated[int | None, _option("Model", "Features at the finest scale, or experts.", min=1)] = None,
     blocks: Annotated[
-        int | None, _option("Model", "Iterations or Neumann terms: 5.", min=1)
+        int | None, _option("Model", "Iterations, Neumann terms or steps of tdv: 5.", min=1)
     ] = None,
     lam: Annotated[float | None, _option("Model", "The first weight of data consistency.")] = None,
     init: Annotated[
-        Path | None, _option("Model", "A saved network or model to start from.")
+        Path | None, _option("Model", "A saved or shipped model to start from.", callback=find_model)
     ] = None,
     steps: Annotated[int, _option("Run", "The schedule is fitted to this.")] = 2000,
     batch_size: Annotated[
@@ -126,7 +127,7 @@ def train(
         ("factor", factor, denoising or problem is Problem.deblur),
         ("patch", patch, kspace),
         ("grey", grey or None, kspace),
-        ("blocks", blocks, denoising or method in _HAS_NO_BLOCKS),
+        ("blocks", blocks, (denoising and network is not Net.tdv) or method in _HAS_NO_BLOCKS),
         ("lam", lam, denoising or method not in _USES_LAM),
         ("network", network, init is not None),
         ("width", width, init is not None),
@@ -177,6 +178,7 @@ def train(
                 report=report,
                 recipe={**asdict(chosen), **sources},
                 workers=workers,
+                **training_options(model, numbers.peak_rate),
             ).score
 
     if space:

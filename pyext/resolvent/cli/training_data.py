@@ -9,8 +9,9 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from resolvent import io, load
+from resolvent import io
 from resolvent.cli.files import decoders_silenced, list_sources
+from resolvent.cli.options import load_model
 from resolvent.io.images import IMAGE_SUFFIXES
 from resolvent.saving.architecture import describe
 from resolvent.training.folder import short_digest
@@ -89,7 +90,7 @@ def content_digest(path: Path) -> str:
 
 def model_digest(path: Path) -> str:
     """Not of the file, whose header comes in a new order each time that it is written."""
-    model = load(path)
+    model = load_model(path)
     weights = [hashlib.sha256(t.numpy().tobytes()).digest() for t in model.state_dict().values()]
     return short_digest((describe(model), weights))
 

@@ -11,7 +11,9 @@ import torch
 from torch import nn
 
 import resolvent as rv
-from resolvent.methods.learned import is_network, takes_level
+from resolvent.cli import training_variational as variational
+from resolvent.cli.options import load_model
+from resolvent.methods.learned import is_network, is_variational, takes_level
 from resolvent.training import Crops, Denoising, KSpace, Restoration, evaluate
 from resolvent.training.batches import Examples
 
@@ -31,6 +33,8 @@ class Net(StrEnum):
     resnet = "resnet"
     dncnn = "dncnn"
     autoencoder = "autoencoder"
+    foe = "foe"
+    tdv = "tdv"
 
 
 class Method(StrEnum):
@@ -46,6 +50,7 @@ class Method(StrEnum):
     postprocess = "postprocess"
 
 
+_LEARNS_BY_DENOISING = "learns by denoising, and then serves every problem; leave out --problem"
 _VALIDATION_SIZE = 256
 _WIDTH, _BLOCKS = 16, 5
 _WHOLE_METHODS = (rv.Unrolled, rv.Equilibrium, rv.NeumannNetwork, rv.Postprocessor)
@@ -69,11 +74,13 @@ class Plan:
     factor: float | None
 
     def model(self, channels: int, is_complex: bool) -> nn.Module:
+        if self.network in (Net.foe, Net.tdv):
+            return self._variational(1 if is_complex else channels)
         if self.init is None:
             net = self._network(channels * (1 + is_complex))
             net = rv.Complex(net) if is_complex else net
         else:
-            net = rv.load(self.init)
+            net = load_model(self.init)
             if isinstance(net, _WHOLE_METHODS) and self.problem is not Problem.denoise:
                 for name in ("method", "blocks", "lam"):
                     if getattr(self, name) is not None:
@@ -87,6 +94,8 @@ class Plan:
                 )
         if self.problem is Problem.denoise:
             return net
+        if is_variational(net):
+            raise ValueError(f"--init {self.init}: {_LEARNS_BY_DENOISING}")
         if takes_level(net):
             raise ValueError(
                 f"--init {self.init}: expected a network that takes no noise level; "
@@ -102,6 +111,8 @@ class Plan:
         if self.patch or self.problem not in (Problem.mri, Problem.ct):
             size = _VALIDATION_SIZE if validating else self.patch or 64
             items = Crops(items, size, random=not validating)
+        if is_variational(model):
+            return variational.VariationalDenoising(items, noise)
         if self.problem is Problem.denoise:
             return Denoising(items, noise, blind=not takes_level(model))
         return Restoration(items, self._operator(), noise)
@@ -114,6 +125,15 @@ class Plan:
                 evaluate(model, task.score, example)
             except (TypeError, ValueError) as error:
                 raise ValueError(f"--init {self.init}: does not fit the data: {error}") from None
+
+    def _variational(self, channels: int) -> nn.Module:
+        if self.problem is not Problem.denoise:
+            raise ValueError(f"--network {self.network}: {_LEARNS_BY_DENOISING}")
+        if (level := sum(self.noise) / 2) == 0:
+            raise ValueError("--noise: expected some noise to remove, got 0")
+        if self.network is Net.foe:
+            return variational.fields_of_experts(self.width, level)
+        return variational.total_deep_variation(channels, self.width, self.blocks or _BLOCKS, level)
 
     def _network(self, channels: int) -> nn.Module:
         denoising = self.problem is Problem.denoise
