@@ -1,5 +1,7 @@
 """Methods around a denoiser that was trained without the operator."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor
 
@@ -135,14 +137,16 @@ class PlugAndPlay(Configured):
                 x = torch.where(over_items(noise, x) == 0, noisy, x)
             else:
                 whole = None if span is None else span / data.unit / peak
-                x = self._iterate(data, peak, x, noise / peak, whole)
+                schedule = self._schedule(data, x, noise / peak, whole)
+                x = self._iterate(data.y / over_items(peak, data.y), A, x, schedule)
             # A denoiser may find something in a blank image.
             x = x * over_items(peak * data.unit * data.y.flatten(1).any(1), x)
         return without_derivatives(self, x, A, y, noise_std, x0)
 
-    def _iterate(
-        self, data: Measurement, peak: Tensor, x: Tensor, noise: Tensor, whole: Tensor | None
-    ) -> Tensor:
+    def _schedule(
+        self, data: Measurement, x: Tensor, noise: Tensor, whole: Tensor | None
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Each call's noise level, and the lam of a solve at that level."""
         # Between the typical singular value and the largest, which is a constant image's.
         with full_precision(x):
             gain = (data.gain * curvature(data.A, x).sqrt()).sqrt()
@@ -156,19 +160,23 @@ class PlugAndPlay(Configured):
         # more evenly A passes it, the more of it the solves must hold back.
         heaviness = last / whole * data.gain / gain / self.heavy_level
         strength = self.strength * heaviness.clamp(min=1) ** _HEAVY_POWER
-        y, u = data.y / over_items(peak, data.y), torch.zeros_like(x)
-        for left in reversed(range(self.n)):
-            level, following = last / fall**left, last / fall ** max(left - 1, 0)
+        levels = (last / fall**left for left in reversed(range(self.n)))
+        return [(level, strength * (noise / level) ** 2) for level in levels]
+
+    def _iterate(
+        self, y: Tensor, A: LinearOperator, x: Tensor, schedule: list[tuple[Tensor, Tensor]]
+    ) -> Tensor:
+        u = torch.zeros_like(x)
+        for (level, _), (following, lam) in pairwise([*schedule, schedule[-1]]):
             z = apply_net(self.denoiser, x - u, level)
             # The solve prepares for the next level. The multiplier is lam u, and carries over.
-            lam = strength * (noise / following) ** 2
             target = z + u * over_items((following / level) ** 2, u)
-            u = _excess(target, data.A, y, lam)
+            u = excess(target, A, y, lam)
             x = target - u
         return x
 
 
-def _excess(z: Tensor, A: LinearOperator, y: Tensor, lam: Tensor) -> Tensor:
+def excess(z: Tensor, A: LinearOperator, y: Tensor, lam: Tensor) -> Tensor:
     """z less its data consistency. Solving for that makes `tol` a share of the misfit."""
     with full_precision(z):
         return data_consistency(A, A(z) - y, torch.zeros_like(z), lam, _SOLVE_TOL)

@@ -1,6 +1,8 @@
 """Total Deep Variation: a semi-implicit gradient flow of a deep regulariser."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -10,6 +12,8 @@ from torch import Tensor, nn
 from resolvent._checks import over_items, per_item, working_dtype
 from resolvent._patch_grid import check_images
 from resolvent.methods.arguments import check_positive
+from resolvent.methods.plug_and_play import PlugAndPlay
+from resolvent.methods.reconstruct import reconstruct
 from resolvent.methods.steps import SplittingStep
 from resolvent.noise import estimate_noise
 from resolvent.operators import Identity, LinearOperator
@@ -17,7 +21,12 @@ from resolvent.priors.deep_variation import DeepVariation
 from resolvent.priors.denoiser import Denoiser
 from resolvent.priors.regularizer import Regularizer
 from resolvent.variational.deep_variation_checkpoint import PUBLISHED_NOISE_STD, read_checkpoint
+from resolvent.variational.deep_variation_transfer import AnnealedFlow, schedule_for
 from resolvent.variational.flow import Flow
+
+
+# In the published model, such a step is stable and takes out about a tenth of the noise.
+_TRANSFER_STEPS = 10
 
 
 class _Descent(nn.Module):
@@ -32,7 +41,15 @@ class _Descent(nn.Module):
 
 
 class TotalDeepVariation(Flow):
-    """x ← (I + τ w AᴴA)⁻¹(x - τ ∇R(x) + τ w Aᴴy), `steps` times with τ = `time` / `steps`."""
+    """x ← (I + τ w AᴴA)⁻¹(x - τ ∇R(x) + τ w Aᴴy), `steps` times with τ = `time` / `steps`.
+
+    The time, the data weight w and R, by default a new `DeepVariation`, are all learned.
+
+    Args:
+        checkpoint: Training keeps only the states, and runs the discrete adjoint through them.
+        noise_std: The level that the model is trained to remove, if it is a denoiser. It then
+            serves any level and operator. With None it is a method for its training operator.
+    """
 
     arguments = (*Flow.arguments, "noise_std")
 
@@ -75,6 +92,37 @@ class TotalDeepVariation(Flow):
         lam = 1 / (length * self.log_data_weight.exp())
         return SplittingStep(_Descent(self.regularizer, length), lam, trainable=False)
 
+    def forward(
+        self,
+        y: Tensor,
+        A: LinearOperator,
+        x0: Tensor | None = None,
+        *,
+        time: float | Tensor | None = None,
+    ) -> Tensor:
+        """The flow. Given only y and an operator that it was not trained for, `reconstruct`."""
+        if self.noise_std is None or type(A) is Identity or x0 is not None or time is not None:
+            return super().forward(y, A, x0, time=time)
+        if self.training and torch.is_grad_enabled():
+            raise ValueError(
+                f"model: this denoiser's transfer to {type(A).__name__} cannot be trained. Set its "
+                "`noise_std` to None to train the flow with that operator, or call eval() to use it"
+            )
+        return self.reconstruct(y, A)
+
+    def reconstruct(
+        self, y: Tensor, A: LinearOperator, noise_std: float | Tensor | None = None
+    ) -> Tensor:
+        """`rv.reconstruct` with this denoiser's regulariser as the prior, and no retraining."""
+        self._trained_level()
+        return reconstruct(y, A, noise_std, method=self)
+
+    def transfer(self, kind: type | str) -> PlugAndPlay:
+        """The solver that `reconstruct` and the commands use for a type of operator."""
+        if kind is Identity:
+            return PlugAndPlay(self.denoise)
+        return AnnealedFlow(partial(self._at_level, self._descend), **schedule_for(kind))
+
     def denoise(self, x: Tensor, noise_std: float | Tensor | None = None) -> Tensor:
         """Images (B, C, H, W) of any scale, real or complex, without their white noise.
 
@@ -85,12 +133,21 @@ class TotalDeepVariation(Flow):
         level = per_item(
             "noise_std", estimate_noise(x) if noise_std is None else noise_std, x, x.dtype
         )
-        if self._is_grey() and (x.is_complex() or x.shape[1] > 1):
-            return Denoiser(self._denoise)(x, level)
-        return self._denoise(x, level / math.sqrt(2) if x.is_complex() else level)
+        return self._at_level(lambda z: Flow.forward(self, z, Identity()), x, level)
 
-    def _is_grey(self) -> bool:
-        return getattr(self.regularizer, "channels", 1) == 1
+    def _descend(self, x: Tensor) -> Tensor:
+        return x - self.log_time.exp() / _TRANSFER_STEPS * self.regularizer(x)
+
+    def _at_level(self, change: Callable[[Tensor], Tensor], x: Tensor, level: Tensor) -> Tensor:
+        """change(x), in the units in which each plane's noise is that of training."""
+
+        def scaled(x: Tensor, level: Tensor) -> Tensor:
+            unit = over_items(torch.where(level == 0, 1, level / self._trained_level()), x)
+            return torch.where(over_items(level, x) == 0, x, change(x / unit) * unit)
+
+        if getattr(self.regularizer, "channels", 1) == 1 and (x.is_complex() or x.shape[1] > 1):
+            return Denoiser(scaled)(x, level)
+        return scaled(x, level / math.sqrt(2) if x.is_complex() else level)
 
     def _trained_level(self) -> float:
         if self.noise_std is None:
@@ -99,8 +156,3 @@ class TotalDeepVariation(Flow):
                 "trained with an operator; call it as model(y, A)"
             )
         return self.noise_std
-
-    def _denoise(self, x: Tensor, level: Tensor) -> Tensor:
-        unit = over_items(torch.where(level == 0, 1, level / self._trained_level()), x)
-        clean = super().forward(x / unit, Identity()) * unit
-        return torch.where(over_items(level, x) == 0, x, clean)
