@@ -54,7 +54,7 @@ def test_the_shipped_experts_deblur_upscale_and_inpaint(run):
 
 
 def test_ct_and_mri_use_the_model(run):
-    A = rv.Radon(ANGLES, (SIDE, SIDE))
+    A = rv.Radon(ANGLES, (SIDE, SIDE), detectors=SIDE)
     np.save("scan.npy", A(GREY / 20)[0, 0].numpy())
     scan = "ct", "scan.npy", "--angles", 180, "--axes", "ad", "--center", float(A.center)
     assert "by a FieldsOfExperts" in run(*scan, "-o", "x.npy", "--model", "foe")
@@ -87,7 +87,8 @@ def test_a_saved_deep_variation_under_any_name(run):
     model = TotalDeepVariation(DeepVariation(3, 2, 1, 1), steps=1, noise_std=0.1)
     rv.save(model, "model.pt")
     run("denoise", saved("y.tif", COLOUR), "-o", "x.npy", "--model", "model.pt", "--noise", 0.1)
-    assert_near(rv.io.read_image("x.npy")[None], model.denoise(COLOUR, 0.1), 1e-5)
+    expected = rv.photo.denoise(COLOUR, noise_std=0.1, method=model).image
+    assert_near(rv.io.read_image("x.npy")[None], expected, 1e-5)
 
 
 @pytest.mark.skipif("RESOLVENT_DATA" not in os.environ, reason="needs RESOLVENT_DATA")

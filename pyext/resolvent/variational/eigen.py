@@ -1,7 +1,7 @@
 """Images that a regularizer only fades or sharpens: ∇R(v) = λ v."""
 
 from collections.abc import Callable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ Form = Literal["rayleigh", "energy"]
 
 # Of the image's norm.
 _FIRST_MOVE, _LARGEST_MOVE = 0.01, 0.5
-_GROWTH, _SHRINKAGE = 1.1, 0.5
+_MEMORY, _SHRINKAGE = 6, 0.3
 
 
 class Eigenpairs(NamedTuple):
@@ -37,9 +37,17 @@ class Eigenpairs(NamedTuple):
 class _Point(NamedTuple):
     image: Tensor
     value: Tensor
+    defect: Tensor
+    """|∇R(v) - λ v|."""
     residual: Tensor
     descent: Tensor
     """Minus the objective's gradient, along the sphere."""
+
+
+class _Secant(NamedTuple):
+    move: Tensor
+    change: Tensor
+    weight: Tensor
 
 
 @torch.no_grad()
@@ -48,7 +56,7 @@ def eigenpairs(
     start: Tensor,
     form: Form = "energy",
     tol: float = 0.05,
-    max_iter: int = 2000,
+    max_iter: int = 1000,
 ) -> Eigenpairs:
     """One eigenpair from each image of `start`, (B, C, H, W). The result is detached.
 
@@ -64,26 +72,29 @@ def eigenpairs(
     check_choice("form", form, Form)
     check_stopping(tol, max_iter)
     image = _centred(start.to(working_dtype(start)))
-    radius = item_norms(image).to(image.real.dtype)
+    radius = item_norms(image)
     if (start == start[..., :1, :1]).flatten(1).all(1).any():
         raise ValueError("start: expected images with some contrast, got a flat one")
 
     def visit(v: Tensor) -> _Point:
         v = _centred(v)
-        v = v * over_items(radius / item_norms(v).to(radius), v)
-        unit = v / over_items(radius, v)
+        v = _times(radius / item_norms(v), v)
+
+        def split(x: Tensor) -> tuple[Tensor, Tensor]:
+            quotient = item_inner(x, v) / radius**2
+            return quotient, x - _times(quotient, v)
+
         gradient = _centred(regularizer(v))
-        along = item_inner(gradient, unit).to(radius)
-        defect, value = gradient - over_items(along, v) * unit, along / radius
-        slope = defect
+        value, slope = split(gradient)
+        defect = item_norms(slope)
         if form == "rayleigh":
             # The defect is orthogonal to v, so the change in Λ drops out.
-            slope = _centred(regularizer.hessian_product(v, defect)) - over_items(value, v) * defect
-            slope = slope - over_items(item_inner(slope, unit).to(radius), v) * unit
-        return _Point(v, value, ratio(item_norms(defect), item_norms(gradient)).to(radius), -slope)
+            slope = split(_centred(regularizer.hessian_product(v, slope)) - _times(value, slope))[1]
+        residual = ratio(defect, item_norms(gradient)).to(v.real.dtype)
+        return _Point(v, value.to(residual), defect, residual, -slope)
 
     with full_precision(image):
-        found, iterations = _descend(visit, image, radius, tol, max_iter)
+        found, iterations = _descend(visit, image, form, tol, max_iter)
     solution = Solution(found.image, found.residual <= tol, iterations, found.residual)
 
     def advice(worst: float, _: bool) -> str:
@@ -97,40 +108,60 @@ def eigenpairs(
 
 
 def _descend(
-    visit: Callable[[Tensor], _Point], image: Tensor, radius: Tensor, tol: float, max_iter: int
+    visit: Callable[[Tensor], _Point], image: Tensor, form: Form, tol: float, max_iter: int
 ) -> tuple[_Point, Tensor]:
-    """Nesterov's method with a step length for each item.
+    """L-BFGS for each item, which backtracks by itself while the others go on.
 
-    A step is taken back if the gradient's change along it shows a curvature above 1 / length.
-    That needs no values of the objective, whose differences single precision soon loses.
+    Accelerated gradient descent stalls on learned splines, whose curvature is rough.
     """
-    here = visit(image)
-    previous = here.image
-    length = ratio(_FIRST_MOVE * radius, item_norms(here.descent).to(radius))
-    run, iterations = torch.zeros_like(radius), torch.zeros_like(radius, dtype=torch.int64)
+    here, radius = visit(image), item_norms(image)
+    gain = ratio(_FIRST_MOVE * radius, item_norms(here.descent))
+    secants = [_Secant(0 * image, 0 * image, 0 * gain)] * _MEMORY
+    share, iterations = torch.ones_like(gain), torch.zeros_like(gain, dtype=torch.int64)
     for _ in range(max_iter):
         active = here.residual > tol
         if tol > 0 and not active.any():
             break
         iterations += active
-        ahead = here.image + over_items(length, image) * here.descent
-        # Momentum that points uphill is dropped.
-        run = torch.where(item_inner(here.descent, ahead - previous) > 0, run, 0)
-        there = visit(ahead + over_items(run / (run + 3), image) * (ahead - previous))
-        move = there.image - here.image
-        distance = item_norms(move)
-        bend = item_inner(here.descent - there.descent, move) * length
-        taken = active & (bend <= distance**2) & (distance <= _LARGEST_MOVE * radius)
-        previous = torch.where(over_items(taken, image), ahead, here.image)
-        run = torch.where(taken, run + 1, 0)
-        length = length * torch.where(taken, _GROWTH, _SHRINKAGE)
+        direction = _direction(here.descent, secants, gain)
+        share = share.minimum(_LARGEST_MOVE * radius / item_norms(direction))
+        there = visit(here.image + _times(share, direction))
+        move, change = there.image - here.image, here.descent - there.descent
+        if form == "energy":
+            # The trapezoid rule spares a run of the energy, and its cancellation.
+            fall = item_inner(here.descent + there.descent, move)
+        else:
+            fall = here.defect - there.defect
+        taken, bend = active & (fall > 0), item_inner(move, change)
+        learns = taken & (bend > 0)
+        newer = [*secants[1:], _Secant(move, change, 1 / bend)]
+        secants = [_chosen(learns, *pair) for pair in zip(newer, secants, strict=True)]
+        gain = torch.where(learns, bend / item_norms(change) ** 2, gain)
+        # Where the objective curves down, there is no secant to lengthen the next step.
+        gain = torch.where(taken & ~learns, 2 * share * gain, gain)
+        share = torch.where(taken, 1, share * _SHRINKAGE)
         here = _chosen(taken, there, here)
     return here, iterations
 
 
-def _chosen(first: Tensor, one: _Point, other: _Point) -> _Point:
+def _direction(descent: Tensor, secants: list[_Secant], gain: Tensor) -> Tensor:
+    amounts = []
+    for move, change, weight in reversed(secants):
+        amounts.append(weight * item_inner(move, descent))
+        descent = descent - _times(amounts[-1], change)
+    descent = _times(gain, descent)
+    for move, change, weight in secants:
+        descent = descent + _times(amounts.pop() - weight * item_inner(change, descent), move)
+    return descent
+
+
+def _times(factors: Tensor, x: Tensor) -> Tensor:
+    return over_items(factors.to(x.real.dtype), x) * x
+
+
+def _chosen(first: Tensor, one: Any, other: Any) -> Any:
     pairs = zip(one, other, strict=True)
-    return _Point(*(torch.where(over_items(first, a), a, b) for a, b in pairs))
+    return type(one)(*(torch.where(over_items(first, a), a, b) for a, b in pairs))
 
 
 def _centred(x: Tensor) -> Tensor:
