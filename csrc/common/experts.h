@@ -6,14 +6,8 @@
 #pragma once
 
 #include "common/arena.h"
+#include "common/rolled.h"
 #include "ops/experts.h"
-
-// For short loops away from the arithmetic, which nvcc would spend seconds unrolling.
-#ifdef __CUDACC__
-#define RV_ROLLED _Pragma("unroll 1")
-#else
-#define RV_ROLLED
-#endif
 
 namespace rv::RV_TARGET {
 

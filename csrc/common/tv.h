@@ -16,14 +16,8 @@
 #include <cmath>
 
 #include "common/arena.h"
+#include "common/rolled.h"
 #include "ops/tv.h"
-
-// There are few channels, and unrolling over them would double a CUDA thread's registers.
-#ifdef __CUDA_ARCH__
-#define RV_ROLLED _Pragma("unroll 1")
-#else
-#define RV_ROLLED
-#endif
 
 namespace rv::RV_TARGET {
 

@@ -6,31 +6,33 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from resolvent._checks import check_like, over_items, per_item, working_dtype
+from resolvent._checks import check_count, check_like, over_items, per_item, working_dtype
 from resolvent._patch_grid import check_images
 from resolvent._total_variation import from_planes, to_planes
-from resolvent.convergence import Solution, check_stopping
+from resolvent.convergence import Solution, check_stopping, tolerance
 from resolvent.methods.arguments import Configured, check_positive
 from resolvent.methods.curvature import curvature
 from resolvent.methods.equilibrium import Equilibrium
 from resolvent.methods.measurement import Measurement, relief
-from resolvent.methods.problem import check_measurements
+from resolvent.methods.problem import Problem, check_measurements
 from resolvent.methods.steps import GradientStep, SplittingStep, Step
 from resolvent.noise import estimate_noise
 from resolvent.operators import Identity, LinearOperator
 from resolvent.priors.experts import Experts, experts_or_default
-from resolvent.solvers.implicit import full_precision
+from resolvent.solvers.implicit import full_precision, uncompiled
+from resolvent.variational.descent import descend
+from resolvent.ops._registry import in_forward_mode
 
 # How a denoiser's prior is carried to other operators; chosen on held-out training images.
 _LEAST_NOISE = 0.02  # of the image's contrast
-_LEVEL, _STRENGTH = 0.5, 1.0
+_LEVEL, _STRENGTH = 0.6, 1.0
 
 
 class FieldsOfExperts(Configured):
     """argmin ½|A x - y|² + R(x), called as model(y, A). Training it is bilevel learning.
 
     The energy is not convex: this is the minimum that descent reaches from a smooth fit to the
-    data. It is an `Equilibrium`, with that class's settings and implicit derivatives.
+    data. The settings are those of `fixed_point`, and the derivatives an `Equilibrium`'s.
 
     With `noise_std`, R is the prior for denoising at that level, and each call rescales it to the
     noise and units of its own data. Without, R is used as it is, for a model of one problem.
@@ -43,7 +45,7 @@ class FieldsOfExperts(Configured):
         regularizer: Experts | None = None,
         noise_std: float | None = 25 / 255,
         tol: float | None = None,
-        max_iter: int = 1000,
+        max_iter: int = 2000,
         *,
         backward_max_iter: int | None = None,
     ) -> None:
@@ -51,6 +53,8 @@ class FieldsOfExperts(Configured):
         self.regularizer = experts_or_default(regularizer)
         self.noise_std = None if noise_std is None else check_positive("noise_std", noise_std)
         check_stopping(tol, max_iter)
+        if backward_max_iter is not None:
+            check_count("backward_max_iter", backward_max_iter, 1)
         self.tol, self.max_iter, self.backward_max_iter = tol, max_iter, backward_max_iter
 
     def forward(
@@ -92,22 +96,33 @@ class FieldsOfExperts(Configured):
             if x0 is not None:
                 check_like("x0", x0, start)
                 start = x0.detach().to(start.dtype)
-            # Where the noise is nothing, the data or their smooth fit is the answer.
-            exact = level == 0
+            # Where the noise is below rounding, the data or their smooth fit is the answer.
+            exact = level <= torch.finfo(level.dtype).eps * start.abs().amax((1, 2, 3))
             unit = torch.where(exact, 1, level / (self.noise_std or 1))
             # The prior ignores constants, and a tolerance should not depend on one either.
             mean = start.mean((2, 3), keepdim=True).expand_as(start)
             data, first = (_selected(~exact, t, unit) for t in (y - A(mean), start - mean))
-            loop = Equilibrium(
-                self._step(A, first, weight),
-                tol=self.tol,
-                max_iter=self.max_iter,
-                backward_max_iter=self.backward_max_iter,
-            )
-            solution = loop.solve(data, A, first)
+            solution = self._minimise(data, A, first, weight)
             x = torch.addcmul(mean, solution.value, over_items(unit, mean))
             answer = y if type(A) is Identity else start
         return solution._replace(value=torch.where(over_items(exact, x), answer, x))
+
+    def _minimise(self, y: Tensor, A: LinearOperator, x: Tensor, weight: Tensor | None) -> Solution:
+        step, problem = self._step(A, x, weight), Problem(y, A)
+        # Where the data say little, nothing outweighs the concave parts of the potentials.
+        solution = uncompiled(descend)(
+            lambda x: step(x, problem), x.detach(), self.tol, self.max_iter, type(A) is Identity
+        )
+        x = solution.value.detach()
+        if torch.is_grad_enabled() or in_forward_mode():
+            x = Equilibrium(
+                step,
+                tol=0,
+                max_iter=0,
+                backward_tol=tolerance(self.tol, x.dtype),
+                backward_max_iter=self.backward_max_iter or self.max_iter,
+            )(y, A, x)
+        return solution._replace(value=x)
 
     def _step(self, A: LinearOperator, like: Tensor, weight: Tensor | None) -> Step:
         """Both steps stand still exactly where the energy's gradient is zero."""
