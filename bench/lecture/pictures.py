@@ -1,4 +1,7 @@
-"""Filters, potentials, eigenfunctions and PSNR against T: python bench/lecture/pictures.py FOLDER"""
+"""Filters, potentials, eigenfunctions and PSNR against T.
+
+python bench/lecture/pictures.py FOLDER
+"""
 
 import os
 import sys
@@ -21,7 +24,11 @@ def main(folder):
         "tdv_filters": V.plot_filters(tdv),
     }
     truth, A = crops("train400", 4, 24), rv.Identity()
-    for name, model, form in (("foe", foe, "rayleigh"), ("foe", foe, "energy"), ("tdv", tdv, "energy")):
+    for name, model, form in (
+        ("foe", foe, "rayleigh"),
+        ("foe", foe, "energy"),
+        ("tdv", tdv, "energy"),
+    ):
         pairs = V.eigenpairs(model.regularizer, truth, form)
         print(name, form, "iterations", pairs.iterations.tolist(), "residuals", pairs.residual)
         figures[f"{name}_{form}"] = V.plot_eigenpairs(pairs)

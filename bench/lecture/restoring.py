@@ -22,7 +22,10 @@ def tasks():
     small = rv.Downsample(2, size, padding="symmetric")(colour)
     torch.manual_seed(0)
     missing = torch.rand(size) < 0.7
-    scanner, projector = rv.MRI(rv.mri.random_mask(SIDE, 3)), rv.Radon(torch.arange(16) * torch.pi / 16, size)
+    scanner, projector = (
+        rv.MRI(rv.mri.random_mask(SIDE, 3)),
+        rv.Radon(torch.arange(16) * torch.pi / 16, size),
+    )
 
     def denoising(x):
         y = measured(x, rv.Identity(), 25 / 255)
@@ -35,7 +38,10 @@ def tasks():
     return {
         "denoise, σ = 25": denoising(grey),
         "the same in colour": denoising(colour),
-        "deblur": (grey[..., 5:-5, 5:-5], lambda m: rv.photo.deblur(blurred, kernel, method=m).image),
+        "deblur": (
+            grey[..., 5:-5, 5:-5],
+            lambda m: rv.photo.deblur(blurred, kernel, method=m).image,
+        ),
         "upscale by 2, in colour": (colour, lambda m: rv.photo.upscale(small, method=m).image),
         "inpaint 70%": (grey, lambda m: rv.photo.inpaint(grey, missing, method=m).image),
         "MRI, 3×": scanning(scanner, 0.005),

@@ -25,7 +25,9 @@ class Dirichlet(V.Regularizer):
 
 
 def wave(frequency, length=8):
-    return torch.cos(math.pi * frequency * (torch.arange(length) + 0.5) / length).expand(1, 1, 3, -1)
+    return torch.cos(math.pi * frequency * (torch.arange(length) + 0.5) / length).expand(
+        1, 1, 3, -1
+    )
 
 
 @pytest.mark.parametrize(("form", "frequency"), [("energy", 1), ("rayleigh", 5)])

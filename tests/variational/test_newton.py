@@ -73,7 +73,9 @@ def test_bilevel_gradients_match_finite_differences():
 def test_forward_mode_is_right_and_second_derivatives_raise():
     y, A, v = examples(5)
     model = V.NewtonMinimizer(V.SmoothedTV(0.1, 0.05))
-    (gradient,) = torch.autograd.grad((model(y.requires_grad_(), A) * v).sum(), y, create_graph=True)
+    (gradient,) = torch.autograd.grad(
+        (model(y.requires_grad_(), A) * v).sum(), y, create_graph=True
+    )
     with forward_ad.dual_level():
         tangent = forward_ad.unpack_dual(model(forward_ad.make_dual(y.detach(), v), A)).tangent
     assert_near(tangent, gradient, 1e-7)  # A proximal map has a symmetric Jacobian.

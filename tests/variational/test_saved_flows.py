@@ -24,7 +24,9 @@ def test_round_trip(name, tmp_path):
     model, y = MODELS[name](), rv.ct.phantom((6, 6))
     model.regularizer.log_gain.data += 0.1
     rv.save(model, tmp_path / "model.safetensors")
-    assert torch.equal(rv.load(tmp_path / "model.safetensors")(y, rv.Identity()), model(y, rv.Identity()))
+    assert torch.equal(
+        rv.load(tmp_path / "model.safetensors")(y, rv.Identity()), model(y, rv.Identity())
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -8,7 +8,13 @@ from typing import Annotated
 import typer
 
 from resolvent.cli.image_options import FigureOption, OutputOption
-from resolvent.cli.options import DeviceOption, ModelOption, parse_device, parse_method, parse_slices
+from resolvent.cli.options import (
+    DeviceOption,
+    ModelOption,
+    parse_device,
+    parse_method,
+    parse_slices,
+)
 from resolvent.methods.learned import check_prior
 from resolvent.operators.fbp import FILTERS
 
@@ -151,7 +157,7 @@ def ct(
     for path in companions:
         check_input(path)
     target = parse_device(device)
-    chosen = parse_method(method, model, target) or "tv"
+    chosen = parse_method(method, model, target)
     if model is not None:
         check_prior(chosen, f"--model {model}")
     settings = Settings(
@@ -166,7 +172,7 @@ def ct(
             "slices": None if slices is None else parse_slices(slices),
         },
         solving={
-            "method": chosen,
+            "method": chosen or "tv",
             "filter": filter or "ramp",
             "strength": strength or 1.0,
             "nonnegative": False if allow_negative else None,

@@ -67,15 +67,19 @@ def train(
     axes: Annotated[str | None, _option("Data", "Axes of the arrays, such as hwc or schw.")] = None,
     method: Annotated[Method | None, _option("Model", "By default modl; none to denoise.")] = None,
     network: Annotated[
-        Net | None, _option("Model", "By default unet alone, and resnet in a loop. foe and tdv are energies.")
+        Net | None,
+        _option("Model", "By default unet alone, and resnet in a loop. foe and tdv are energies."),
     ] = None,
-    width: Annotated[int | None, _option("Model", "Features at the finest scale, or experts.", min=1)] = None,
+    width: Annotated[
+        int | None, _option("Model", "Features at the finest scale, or experts.", min=1)
+    ] = None,
     blocks: Annotated[
         int | None, _option("Model", "Iterations, Neumann terms or steps of tdv: 5.", min=1)
     ] = None,
     lam: Annotated[float | None, _option("Model", "The first weight of data consistency.")] = None,
     init: Annotated[
-        Path | None, _option("Model", "A saved or shipped model to start from.", callback=find_model)
+        Path | None,
+        _option("Model", "A saved or shipped model to start from.", callback=find_model),
     ] = None,
     steps: Annotated[int, _option("Run", "The schedule is fitted to this.")] = 2000,
     batch_size: Annotated[

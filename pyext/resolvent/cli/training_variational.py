@@ -9,7 +9,7 @@ from resolvent.training import Denoising
 from resolvent.variational import DeepVariation, Experts, FieldsOfExperts, TotalDeepVariation
 
 _EXPERTS, _FEATURES = 48, 32
-# Of the noise level. With these, the first energy already denoises about as well as TV does.
+# Of the noise level. With these, the first energy already denoises well.
 _BEND, _FILTER_NORM, _WEIGHT_GAIN = 0.15, 0.6, 40
 # Training solves are cut short, as for the other equilibria. The saved model keeps its tolerance.
 _SHORT_SOLVES: dict[str, Any] = {"tol": 0, "max_iter": 26, "backward_max_iter": 16}
@@ -19,8 +19,8 @@ _WEIGHTS_RATE = 3.0
 def fields_of_experts(count: int | None, noise_std: float) -> FieldsOfExperts:
     experts = Experts(count or _EXPERTS, scale=_BEND * noise_std)
     with torch.no_grad():
-        experts.filters *= _FILTER_NORM
-        experts.weights *= _WEIGHT_GAIN
+        experts.filters.mul_(_FILTER_NORM)
+        experts.weights.mul_(_WEIGHT_GAIN)
     return FieldsOfExperts(experts, noise_std)
 
 

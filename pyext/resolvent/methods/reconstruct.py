@@ -9,7 +9,13 @@ from torch import Tensor, nn
 from resolvent._checks import over_items, working_dtype
 from resolvent._total_variation import from_planes, to_planes
 from resolvent.methods.envelope import smooth_envelope
-from resolvent.methods.learned import check_prior, either, has_bright_points, learned_solve, split_method
+from resolvent.methods.learned import (
+    check_prior,
+    either,
+    has_bright_points,
+    learned_solve,
+    split_method,
+)
 from resolvent.methods.measurement import Measurement
 from resolvent.methods.problem import check_measurements
 from resolvent.methods.sinograms import RAMP_TOL, RampWeighted, sinogram_noise, size_factor
@@ -81,7 +87,9 @@ def _from_sinograms(
     return from_planes(image, y) * over_items(data.unit, image)
 
 
-def _from_kspace(y: Tensor, A: MRI, noise_std: float | Tensor | None, method: Method, model: nn.Module | None) -> Tensor:
+def _from_kspace(
+    y: Tensor, A: MRI, noise_std: float | Tensor | None, method: Method, model: nn.Module | None
+) -> Tensor:
     with torch.no_grad():
         data = Measurement(y, A)
         maps = torch.ones_like(data.like) if A.maps is None else A.maps

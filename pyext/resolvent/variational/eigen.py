@@ -61,8 +61,8 @@ def eigenpairs(
     """One eigenpair from each image of `start`, (B, C, H, W). The result is detached.
 
     "energy" minimises R(v), and finds structures that the regularizer favours. "rayleigh" minimises
-    |∇R(v) - Λ(v) v|² with Λ(v) = ⟨∇R(v), v⟩ / |v|², and stays near the start, where
-    there may be no exact pair. `tol` bounds the residual, and 0 runs `max_iter` iterations silently.
+    |∇R(v) - Λ(v) v|² with Λ(v) = ⟨∇R(v), v⟩ / |v|², and stays near the start, where there may be
+    no exact pair. `tol` bounds the residual, and 0 runs `max_iter` iterations silently.
 
     Each channel's mean is removed, and v keeps the norm of what remains. Otherwise both forms would
     end in a flat image, which solves the equation for every regularizer that ignores brightness.
@@ -100,7 +100,9 @@ def eigenpairs(
     def advice(worst: float, _: bool) -> str:
         if worst != worst:
             return "Look for NaN or infinity in the start and the regularizer."
-        stall = " This form can end at a minimum that is no exact pair." if form == "rayleigh" else ""
+        stall = (
+            " This form can end at a minimum that is no exact pair." if form == "rayleigh" else ""
+        )
         return f"Raise max_iter (now {max_iter}) or tol, or start from smaller images.{stall}"
 
     warn_of_failure("The search for eigenpairs", solution, tol, max_iter, advice)

@@ -70,7 +70,8 @@ def plot_eigenpairs(pairs: Eigenpairs) -> Figure:
         raise TypeError(f"pairs: expected the result of eigenpairs, got {type(pairs).__name__}")
     order = pairs.values.argsort()
     titles = [
-        f"λ = {pairs.values[k]:.3g}" + ("" if pairs.converged[k] else f", off by {pairs.residual[k]:.0%}")
+        f"λ = {pairs.values[k]:.3g}"
+        + ("" if pairs.converged[k] else f", off by {pairs.residual[k]:.0%}")
         for k in order
     ]
     return _gallery(pairs.functions[order], titles, 1.8)
@@ -149,7 +150,9 @@ def _figure(width: float, height: float) -> Figure:
         # A bare Figure needs no display and leaves pyplot's global state alone.
         from matplotlib.figure import Figure
     except ImportError:
-        raise ImportError("plots need Matplotlib (the plot extra): pip install matplotlib") from None
+        raise ImportError(
+            "plots need Matplotlib (the plot extra): pip install matplotlib"
+        ) from None
     return Figure(figsize=(width, height), layout="constrained")
 
 

@@ -84,7 +84,7 @@ def adjoint_states(
 def refit_time(
     flow: AnyFlow, y: Tensor, A: LinearOperator, truth: Tensor, x0: Tensor | None = None
 ) -> AnyFlow:
-    """A copy of `flow` with the time that minimises the cost of these examples, and no other change.
+    """A copy of `flow` with the time that minimises the cost of these examples.
 
     It finds the minimum nearest downhill from the present time, in about a dozen runs.
     """
@@ -100,7 +100,9 @@ def refit_time(
         # The logarithm keeps the parabolas of the search sound beside an unstable time.
         return math.log(max(error, math.ulp(0))) if math.isfinite(error) else 1e3
 
-    if not len(y) or not (truth.isfinite().all() and Problem(y, A).back_projection.isfinite().all()):
+    if not len(y) or not (
+        truth.isfinite().all() and Problem(y, A).back_projection.isfinite().all()
+    ):
         raise ValueError("expected at least one example, and finite values in y and truth")
     best, stride = math.log(flow.time), math.log(2)
     if cost(best + stride) >= cost(best):
