@@ -21,7 +21,7 @@ def main():
     print("weight  minimiser: training  Set12   stopped at T: training  Set12")
     for weight in WEIGHTS:
         prior = SmoothedTV(weight, EPSILON)
-        flow = refit_time(EulerFlow(prior, 0.08 / weight, STEPS), y, A, truth)
+        flow = refit_time(EulerFlow(prior, 0.08 / weight, steps=STEPS), y, A, truth)
         cells = []
         for model in (NewtonMinimizer(prior), flow):
             fit = -10 * (model(y, A) - truth).square().mean().log10()

@@ -56,7 +56,7 @@ TABLES = (
 def trained(table, value, folder):
     experts = Experts(size=5, potential="spline", scale=table.reach)
     experts.weights.data *= table.first_gain
-    flow = EulerFlow(experts, table.first_time, table.steps)
+    flow = EulerFlow(experts, table.first_time, steps=table.steps)
     task = rv.training.Restoration(
         rv.training.Crops(read_images("train400", 1), SIDE),
         lambda size: table.operator(value, size),
@@ -82,7 +82,7 @@ def main(folder):
         print("value   input   all controls: dB, T   only T: dB, T, condition   unchanged: dB")
         default = flows[table.default]
         # Training takes the steps to the limit of stability, so a later time needs more of them.
-        finer = EulerFlow(default.regularizer, default.time, 2 * default.steps)
+        finer = EulerFlow(default.regularizer, default.time, steps=2 * default.steps)
         for value, flow in flows.items():
             refitted = refit_time(finer, *table.examples(value, fitting))
             condition = adjoint_states(refitted, *table.examples(value, fitting)).condition

@@ -61,7 +61,7 @@ def test_failures_and_bad_arguments():
 
 def test_plots_show_the_model():
     experts = V.Experts(3, 3)
-    flow = V.EulerFlow(experts)
+    flow = V.EulerFlow(experts, steps=1)
     shown = torch.from_numpy(V.plot_filters(flow).axes[2].images[0].get_array().data[..., 0]) - 0.5
     assert_near(shown / shown.norm(), experts.constrained()[0][2], 1e-6)
     t, curve = map(torch.from_numpy, V.plot_potentials(flow, 1).axes[1].lines[0].get_data())

@@ -70,7 +70,7 @@ def test_states_and_adjoints_converge_to_those_of_the_ode(scheme, order):
     first_adjoint = (truth.flatten(1) - end) @ decay
     errors = []
     for steps in (16, 32):
-        found = V.adjoint_states(scheme(Quadratic(), time, steps), y, A, truth, x0, time=time)
+        found = V.adjoint_states(scheme(Quadratic(), time, steps=steps), y, A, truth, x0, time=time)
         pairs = (found.states[-1], end), (found.adjoints[0], first_adjoint)
         errors.append([(ours.flatten(1) - exact).norm() for ours, exact in pairs])
     for coarse, fine in zip(*errors, strict=True):
@@ -86,7 +86,7 @@ def test_adjoint_gradients_match_finite_differences(scheme, case):
     if case == "spline":
         prior = V.Experts(3, 3, "spline", 1.0, knots=7)
         prior.filters.data *= 0.9  # At a norm of 1, the constraint has a corner.
-    flow = scheme(prior, 0.8, 3).double()
+    flow = scheme(prior, 0.8, steps=3).double()
     found = V.adjoint_states(flow, y, A, truth)
     assert found.gradients.keys() == dict(flow.named_parameters()).keys()
 
@@ -106,14 +106,14 @@ def test_adjoint_gradients_match_finite_differences(scheme, case):
 @pytest.mark.parametrize("checkpoint", [False, True])
 def test_backpropagation_gives_the_adjoint_gradients(checkpoint):
     y, A, truth = blurred()
-    flow = V.HeunFlow(V.SmoothedTV(0.05, 0.1), 0.8, 3, checkpoint).double()
+    flow = V.HeunFlow(V.SmoothedTV(0.05, 0.1), 0.8, steps=3, checkpoint=checkpoint).double()
     ((flow(y, A) - truth).square().sum() / 2).backward()
     for name, gradient in V.adjoint_states(flow, y, A, truth).gradients.items():
         assert_near(flow.get_parameter(name).grad, gradient, 1e-12)
 
 
 def test_refitting_meets_the_condition_and_follows_the_noise():
-    flow, times = V.EulerFlow(V.SmoothedTV(0.3, 0.05), 0.1, 12), []
+    flow, times = V.EulerFlow(V.SmoothedTV(0.3, 0.05), 0.1, steps=12), []
     for noise_std in (0.05, 0.1):
         examples = noisy_phantom(noise_std)
         refitted = V.refit_time(flow, *examples)
@@ -133,7 +133,7 @@ def test_refitting_comes_back_from_an_unstable_time():
     y = Draw().real(1, 1, 4, 4).float()
     # With one step, x = (1 - T) y.
     for start in (0.001, 1e3):
-        refitted = V.refit_time(V.EulerFlow(Quadratic(), start, 1), y, rv.Identity(), 0.7 * y)
+        refitted = V.refit_time(V.EulerFlow(Quadratic(), start, steps=1), y, rv.Identity(), 0.7 * y)
         assert refitted.time == pytest.approx(0.3, rel=0.01)
 
 
@@ -168,15 +168,15 @@ def test_items_have_their_own_times_and_keep_their_nan(scheme):
 def test_steps_that_are_too_long_are_reported(scheme):
     x, A = rv.ct.phantom((16, 16)), rv.Radon(torch.arange(8) * 0.4, (16, 16))
     with pytest.warns(rv.ConvergenceWarning, match="Raise steps"):
-        scheme(V.SmoothedTV(0.1))(A(x), A)
+        scheme(V.SmoothedTV(0.1), steps=10)(A(x), A)
 
 
 def test_bad_arguments():
     y, A, truth = blurred()
-    flow = V.EulerFlow(Quadratic())
+    flow = V.EulerFlow(Quadratic(), steps=2)
     for error, message, call in [
-        (TypeError, "regularizer: expected", lambda: V.EulerFlow(torch.nn.Identity())),
-        (ValueError, "time: expected", lambda: V.EulerFlow(Quadratic(), 0)),
+        (TypeError, "regularizer: expected", lambda: V.EulerFlow(torch.nn.Identity(), steps=2)),
+        (ValueError, "time: expected", lambda: V.EulerFlow(Quadratic(), 0, steps=2)),
         (ValueError, "time: expected", lambda: flow(y, A, time=0)),
         (ValueError, "time: expected", lambda: flow(y, A, time=torch.ones(3))),
         (TypeError, "flow: expected", lambda: V.refit_time(Quadratic(), y, A, truth)),

@@ -13,8 +13,8 @@ from resolvent import variational as V
 # Never write these again: they stand for the files that users hold.
 VERSION_1 = Path(__file__).with_name("flows_version1")
 MODELS = {
-    "euler": lambda: V.EulerFlow(V.SmoothedTV(0.2, 0.1), 0.3, 4),
-    "heun": lambda: V.HeunFlow(V.SmoothedTV(0.2, 0.1), 0.3, 2, checkpoint=True),
+    "euler": lambda: V.EulerFlow(V.SmoothedTV(0.2, 0.1), 0.3, steps=4),
+    "heun": lambda: V.HeunFlow(V.SmoothedTV(0.2, 0.1), 0.3, steps=2, checkpoint=True),
     "newton": lambda: V.NewtonMinimizer(V.SmoothedTV(0.2, 0.1), 1e-5, 50),
 }
 

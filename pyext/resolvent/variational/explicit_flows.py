@@ -11,6 +11,7 @@ from resolvent.methods.measurement import rms
 from resolvent.methods.problem import Problem
 from resolvent.methods.steps import GradientStep, Step
 from resolvent.operators import LinearOperator
+from resolvent.priors.regularizer import Regularizer
 from resolvent.solvers.implicit import full_precision
 from resolvent.variational.flow import Flow
 
@@ -27,6 +28,12 @@ class _HeunStep(GradientStep):
 
 
 class _ExplicitFlow(Flow):
+    # No one count of steps is stable for most regularizers, so there is no default.
+    def __init__(
+        self, regularizer: Regularizer, time: float = 1.0, *, steps: int, checkpoint: bool = False
+    ) -> None:
+        super().__init__(regularizer, time, steps, checkpoint)
+
     def forward(
         self,
         y: Tensor,

@@ -28,6 +28,9 @@ class SmoothedTV(Regularizer):
     def config(self) -> dict[str, Any]:
         return {"weight": self.initial, "epsilon": self.epsilon}
 
+    def extra_repr(self) -> str:
+        return f"weight={self._weight(self.log_gain).item():.4g}, epsilon={self.epsilon:g}"
+
     def energy(self, x: Tensor) -> Tensor:
         lengths = self._slopes(x)[1]
         return self._weight(lengths) * self.epsilon * lengths.flatten(1).sum(1)

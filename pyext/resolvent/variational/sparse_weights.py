@@ -13,7 +13,8 @@ from torch import Tensor
 
 from resolvent._checks import check_like
 from resolvent._total_variation import to_planes
-from resolvent.convergence import check_stopping, warn
+from resolvent.convergence import check_stopping, tolerance, warn
+from resolvent.methods.problem import check_measurements
 from resolvent.operators import LinearOperator
 from resolvent.priors.experts import Experts
 from resolvent.solvers.implicit import full_precision
@@ -58,8 +59,11 @@ def learn_weights(
     if experts.potential != "l1" or experts.max_weight is not None:
         raise ValueError(f"experts: expected potential='l1' and no max_weight, got {experts}")
     check_stopping(tol, max_iter)
+    check_measurements(y, A)
     with full_precision(y):
-        learning = _Learning(NewtonMinimizer(copy.deepcopy(experts)), y, A, truth)
+        # Errors of the lower level must not hide the last gains.
+        exact = NewtonMinimizer(copy.deepcopy(experts), tolerance(None, y.dtype))
+        learning = _Learning(exact, y, A, truth)
         for done in range(max_iter + 1):
             move, promise = learning.newton_step()
             converged = promise <= tol * learning.costs[-1]
@@ -72,7 +76,7 @@ def learn_weights(
             + (f"max_iter (now {max_iter}) or tol." if done == max_iter else "tol, or use float64.")
         )
     weights = learning.weights * experts.scale
-    return LearnedWeights(learning.model.eval(), weights, learning.costs, converged)
+    return LearnedWeights(NewtonMinimizer(learning.experts).eval(), weights, learning.costs, converged)
 
 
 class _Learning:

@@ -41,6 +41,7 @@ class Adjoint(NamedTuple):
     """Of the sum of J over the items, by each of the flow's parameters that requires one."""
 
 
+@torch.inference_mode(False)
 def adjoint_states(
     flow: Flow,
     y: Tensor,
