@@ -15,7 +15,9 @@ import resolvent as rv
 from resolvent.training import Crops, Denoising, Settings, evaluate, train
 from resolvent.variational import Experts, FieldsOfExperts
 
-CREDIT = "384 crops of the Berkeley Segmentation Dataset (Martin et al. 2001), as cut by Chen and Pock"
+CREDIT = (
+    "384 crops of the Berkeley Segmentation Dataset (Martin et al. 2001), as cut by Chen and Pock"
+)
 NOISE_STD, CROP = 25 / 255, 64
 # The solves of a training step are cut short. Validation runs them to their tolerance.
 ITERATIONS = {"tol": 0, "max_iter": 26, "backward_max_iter": 16}
@@ -54,7 +56,9 @@ def learn(
 
     def report(step: int, row: dict | None) -> None:
         if row:
-            print(f"{folder.name} {step}: {row['score']:.3f} dB, {time.process_time():.0f} s of CPU")
+            print(
+                f"{folder.name} {step}: {row['score']:.3f} dB, {time.process_time():.0f} s of CPU"
+            )
 
     return train(
         FieldsOfExperts(experts, NOISE_STD, **ITERATIONS),

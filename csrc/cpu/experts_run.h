@@ -82,8 +82,9 @@ class Run {
   RV_KERNEL_FUNCTION double energy(const T* x, const T* keep) {
     filter(x, maps_);
     V sum{};
-    for_responses([&](int, int, int pixel, const Derivatives<V>& unit, T weight,
-                      const Place<V>&) { sum += weight * unit.rho * load(keep + pixel); });
+    for_responses([&](int, int, int pixel, const Derivatives<V>& unit, T weight, const Place<V>&) {
+      sum += weight * unit.rho * load(keep + pixel);
+    });
     return lane_sum<T>(sum);
   }
 

@@ -7,7 +7,7 @@
 #include "common/experts.h"
 #include "cuda/launch.cuh"
 
-namespace rv::cuda {
+namespace rv::cuda::experts_tile {
 
 constexpr int kStripRows = 4;
 
@@ -135,4 +135,4 @@ __device__ __forceinline__ void correlate(int size, const Maps<T>& first, const 
   }
 }
 
-}  // namespace rv::cuda
+}  // namespace rv::cuda::experts_tile

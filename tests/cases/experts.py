@@ -4,11 +4,11 @@ import resolvent as rv
 from cases.case import BATCH, Case
 
 
-def _draw(draw, *knots):
+def _draw(draw):
     return {
         "x": draw.real(BATCH, 2, 3, 5),
         "filters": draw.real(2, 3, 3) / 6,
-        "weights": 1 + draw.uniform(2, *knots),
+        "weights": 1 + draw.uniform(2),
         "scale": 1 + draw.uniform(BATCH),
     }
 

@@ -18,7 +18,9 @@ OPS = ["experts_energy", "experts_gradient", "experts_hessian_product", "experts
 
 def problem(shape=(2, 1, 4, 5), count=2, size=3, potential="student-t", knots=5):
     draw = Draw()
-    weights = draw.real(count, knots).cumsum(1) if potential == "spline" else 1 + draw.uniform(count)
+    weights = (
+        draw.real(count, knots).cumsum(1) if potential == "spline" else 1 + draw.uniform(count)
+    )
     return draw.real(*shape), draw.real(*shape), draw.real(count, size, size) / size, weights
 
 
@@ -132,6 +134,23 @@ def test_tiny_huge_and_nan_items(backend, potential):
         # A spline's energy near 0 is a difference of its table's entries.
         for item in (1, 3) if potential == "spline" else (0, 1, 3):
             assert_near(actual[item], expected[item], 1e-5)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_no_feature_maps_are_stored(monkeypatch, threads, name):
+    threads(1)
+    tensors = [t.float().requires_grad_() for t in problem((1, 1, 256, 256), 48, 3)]
+    allocate, allocated, saved = torch.Tensor.new_empty, [], []
+
+    def new_empty(*arguments, **options):
+        allocated.append(allocate(*arguments, **options))
+        return allocated[-1]
+
+    monkeypatch.setattr(torch.Tensor, "new_empty", new_empty)
+    with torch.autograd.graph.saved_tensors_hooks(saved.append, lambda _: None):
+        call(rv.ops, name, *tensors, "student-t")
+    assert 0 < sum(t.nbytes for t in allocated) < 3 * tensors[0].nbytes
+    assert {t.data_ptr() for t in saved} <= {t.data_ptr() for t in tensors}
 
 
 def test_a_pass_that_drops_the_parameter_gradients_does_not_compute_them(monkeypatch):

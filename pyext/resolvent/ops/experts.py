@@ -169,7 +169,7 @@ def _is_awaited(tensor: Tensor) -> bool:
     """False if this backward pass will drop the gradient, as each step of an adjoint solve does."""
     if not values_are_readable(tensor) or tensor.grad_fn is None:
         return True
-    return torch._C._will_engine_execute_node(tensor.grad_fn)  # type: ignore[attr-defined]
+    return torch._C._will_engine_execute_node(tensor.grad_fn)
 
 
 def _gradient_vjp(call: Any, gradient: Tensor, wanted: set[str]) -> dict[str, Tensor]:

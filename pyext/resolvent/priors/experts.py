@@ -90,7 +90,7 @@ class Experts(Regularizer):
 
     @torch.no_grad()
     def project(self) -> None:
-        """Sets the parameters to those in use. A filter that strays past its bound learns slowly."""
+        """Sets the parameters to those in use. A filter far past its bound learns slowly."""
         filters, weights = self.constrained()
         self.filters.copy_(filters[:, None])
         self.weights.copy_(weights)

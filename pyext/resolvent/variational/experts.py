@@ -18,10 +18,10 @@ from resolvent.methods.problem import Problem, check_measurements
 from resolvent.methods.steps import GradientStep, SplittingStep, Step
 from resolvent.noise import estimate_noise
 from resolvent.operators import Identity, LinearOperator
+from resolvent.ops._registry import in_forward_mode
 from resolvent.priors.experts import Experts, experts_or_default
 from resolvent.solvers.implicit import full_precision, uncompiled
 from resolvent.variational.descent import descend
-from resolvent.ops._registry import in_forward_mode
 
 # How a denoiser's prior is carried to other operators; chosen on held-out training images.
 _LEAST_NOISE = 0.02  # of the image's contrast
@@ -130,7 +130,9 @@ class FieldsOfExperts(Configured):
         bound = prior.curvature().expand(len(like))
 
         def gradient(x: Tensor) -> Tensor:
-            return prior.gradient(x) if weight is None else over_items(weight, x) * prior.gradient(x)
+            return (
+                prior.gradient(x) if weight is None else over_items(weight, x) * prior.gradient(x)
+            )
 
         if weight is not None:
             bound = bound * weight.detach()
