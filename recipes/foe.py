@@ -73,6 +73,14 @@ def learn(
     )
 
 
+def ship(experts: Experts, result: rv.training.Result) -> None:
+    recipe = asdict(SPLINE) | ITERATIONS | {"crop": CROP, "started from": asdict(STUDENT_T)}
+    notes = {"recipe": json.dumps(recipe), "step": result.step, "score": result.score}
+    notes = {key: str(value) for key, value in notes.items()} | {"data": CREDIT}
+    target = Path(__file__).parents[1] / "pyext/resolvent/weights/foe.safetensors"
+    rv.save(FieldsOfExperts(experts, NOISE_STD), target, notes=notes)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -86,11 +94,7 @@ def main() -> None:
     experts = as_splines(student)
     result = learn(experts, SPLINE, 1e-4, images, options.folder / "spline")
     if options.ship:
-        recipe = asdict(SPLINE) | ITERATIONS | {"crop": CROP, "started from": asdict(STUDENT_T)}
-        notes = {"recipe": json.dumps(recipe), "step": result.step, "score": result.score}
-        notes = {key: str(value) for key, value in notes.items()} | {"data": CREDIT}
-        target = Path(__file__).parents[1] / "pyext/resolvent/weights/foe.safetensors"
-        rv.save(FieldsOfExperts(experts, NOISE_STD), target, notes=notes)
+        ship(experts, result)
 
 
 if __name__ == "__main__":

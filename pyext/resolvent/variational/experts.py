@@ -26,6 +26,8 @@ from resolvent.variational.descent import descend
 # How a denoiser's prior is carried to other operators; chosen on held-out training images.
 _LEAST_NOISE = 0.02  # of the image's contrast
 _LEVEL, _STRENGTH = 0.6, 1.0
+# What an operator leaves open creeps on for thousands of steps, so one digit fewer is asked there.
+_SLACK = 10
 
 
 class FieldsOfExperts(Configured):
@@ -109,9 +111,13 @@ class FieldsOfExperts(Configured):
 
     def _minimise(self, y: Tensor, A: LinearOperator, x: Tensor, weight: Tensor | None) -> Solution:
         step, problem = self._step(A, x, weight), Problem(y, A)
+        denoises = type(A) is Identity
+        tol = (
+            tolerance(None, x.dtype) * (1 if denoises else _SLACK) if self.tol is None else self.tol
+        )
         # Where the data say little, nothing outweighs the concave parts of the potentials.
         solution = uncompiled(descend)(
-            lambda x: step(x, problem), x.detach(), self.tol, self.max_iter, type(A) is Identity
+            lambda x: step(x, problem), x.detach(), tol, self.max_iter, denoises
         )
         x = solution.value.detach()
         if torch.is_grad_enabled() or in_forward_mode():
@@ -119,7 +125,7 @@ class FieldsOfExperts(Configured):
                 step,
                 tol=0,
                 max_iter=0,
-                backward_tol=tolerance(self.tol, x.dtype),
+                backward_tol=tol,
                 backward_max_iter=self.backward_max_iter or self.max_iter,
             )(y, A, x)
         return solution._replace(value=x)
