@@ -2,8 +2,8 @@
 
 RESOLVENT_DATA=... python bench/deep_variation_scores.py [TASK ...] [--model FILE] [--validation]
 
-The tasks are set12, bsd68, upscale, mri and ct, with the images of bench/shipped.py. The model is
-the published one, unless FILE is from rv.save. BSD68 takes the published one 7 minutes of a core.
+The tasks are set12, bsd68, upscale, mri and ct. The model is the published one, unless FILE is
+from rv.save. BSD68 takes the published one about 7 minutes of a core.
 """
 
 import argparse
@@ -26,14 +26,24 @@ def denoising(name: str, validating: bool) -> shipped.Rows:
     yield "σ = 25", [case(x) for x in shipped.photographs(name, validating)]
 
 
+def upscale(_: bool) -> shipped.Rows:
+    """Crops that are held out of training, and that the defaults were not chosen on."""
+    images = shipped.photographs("bsd68", validating=True)[::2]
+    x = torch.cat(images)[..., 42:138, 42:138]
+    for factor in (2, 4):
+        A = rv.Downsample(factor, x.shape[2:])
+        yield f"by {factor}", [(x, partial(rv.reconstruct, shipped.eight_bits(A(x)), A))]
+
+
 @torch.no_grad()
 def main() -> None:
     sets = {name: partial(denoising, name) for name in ("set12", "bsd68")}
-    tasks = sets | {task.__name__: task for task in (shipped.upscale, shipped.mri, shipped.ct)}
+    tasks = sets | {task.__name__: task for task in (upscale, shipped.mri, shipped.ct)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(tasks))
     parser.add_argument("--model")
     parser.add_argument("--validation", action="store_true")
+    parser.add_argument("--match", default="", help="only rows whose title has this text")
     options = parser.parse_args()
     if options.model:
         model = rv.load(options.model)
@@ -43,6 +53,8 @@ def main() -> None:
         torch.manual_seed(0)
         methods = {"TDV": model} | ({} if name in sets else {"TV": "tv"})
         for title, cases in tasks[name](options.validation):
+            if options.match not in title:
+                continue
             figures = (f"{key} {shipped.score(cases, way):.3f} dB" for key, way in methods.items())
             print(f"{name:<9}{title:<33}", *figures, flush=True)
 

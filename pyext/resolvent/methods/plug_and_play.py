@@ -154,14 +154,18 @@ class PlugAndPlay(Configured):
         span = _span(x)
         whole = span if whole is None else whole
         noise = noise.clamp(min=_LEAST_LEVEL * gain * span)
-        last = self.last_level * noise / gain
+        last, strength = self._ending(noise / gain, whole, data.gain / gain)
         fall = (last / last.clamp(min=self.first_level * span)) ** (1 / (self.n - 1))
-        # A denoiser takes out no more than its level. The fewer details the noise leaves, and the
-        # more evenly A passes it, the more of it the solves must hold back.
-        heaviness = last / whole * data.gain / gain / self.heavy_level
-        strength = self.strength * heaviness.clamp(min=1) ** _HEAVY_POWER
         levels = (last / fall**left for left in reversed(range(self.n)))
         return [(level, strength * (noise / level) ** 2) for level in levels]
+
+    def _ending(self, noise: Tensor, span: Tensor, evenness: Tensor) -> tuple[Tensor, Tensor]:
+        """The last level and the strength, for noise in the units of the image."""
+        last = self.last_level * noise
+        # A denoiser takes out no more than its level. The fewer details the noise leaves, and the
+        # more evenly A passes it, the more of it the solves must hold back.
+        heaviness = last / span * evenness / self.heavy_level
+        return last, self.strength * heaviness.clamp(min=1) ** _HEAVY_POWER
 
     def _iterate(
         self, y: Tensor, A: LinearOperator, x: Tensor, schedule: list[tuple[Tensor, Tensor]]
