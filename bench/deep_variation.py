@@ -12,7 +12,7 @@ from harness import Comparison, Contender
 
 
 def _comparison(size, whole):
-    """The ten steps of `denoise` if `whole`, and otherwise one gradient, which is most of a step."""
+    """The ten steps of `denoise` if `whole`, or else one gradient, which is most of a step."""
     seeded = torch.Generator().manual_seed(0)
     noisy = rv.ct.phantom(size) + LEVEL * torch.randn(size, generator=seeded)
     model = rv.variational.TotalDeepVariation.from_checkpoint(PUBLISHED).requires_grad_(False)

@@ -5,6 +5,7 @@ FOLDER/model.safetensors is the result.
 """
 
 import argparse
+import math
 from pathlib import Path
 
 import torch
@@ -21,6 +22,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--updates", type=int, default=300)
     parser.add_argument("--steps", type=int, default=3, help="of the flow; published: 10")
+    parser.add_argument("--enough", type=float, default=math.inf, help="stop at this PSNR")
     options = parser.parse_args()
     images = [rv.io.read_image(path) for path in sorted(options.images.glob("*.png"))]
     if len(images) < HELD_OUT:
@@ -32,6 +34,8 @@ def main() -> None:
     def report(step: int, row: dict[str, float] | None) -> None:
         if row:
             print(f"update {step}: {row['score']:.2f} dB after {row['seconds']:.0f} s", flush=True)
+            if row["score"] >= options.enough:
+                raise SystemExit  # The trainer has written the model by now.
 
     torch.manual_seed(0)
     train(
