@@ -25,7 +25,9 @@ class Dirichlet(V.Regularizer):
 
 
 def wave(frequency, length=8):
-    return torch.cos(math.pi * frequency * (torch.arange(length) + 0.5) / length).expand(1, 1, 3, -1)
+    return torch.cos(math.pi * frequency * (torch.arange(length) + 0.5) / length).expand(
+        1, 1, 3, -1
+    )
 
 
 @pytest.mark.parametrize(("form", "frequency"), [("energy", 1), ("rayleigh", 5)])
@@ -59,7 +61,7 @@ def test_failures_and_bad_arguments():
 
 def test_plots_show_the_model():
     experts = V.Experts(3, 3)
-    flow = V.EulerFlow(experts)
+    flow = V.EulerFlow(experts, steps=1)
     shown = torch.from_numpy(V.plot_filters(flow).axes[2].images[0].get_array().data[..., 0]) - 0.5
     assert_near(shown / shown.norm(), experts.constrained()[0][2], 1e-6)
     t, curve = map(torch.from_numpy, V.plot_potentials(flow, 1).axes[1].lines[0].get_data())
