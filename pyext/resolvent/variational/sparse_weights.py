@@ -76,7 +76,9 @@ def learn_weights(
             + (f"max_iter (now {max_iter}) or tol." if done == max_iter else "tol, or use float64.")
         )
     weights = learning.weights * experts.scale
-    return LearnedWeights(NewtonMinimizer(learning.experts).eval(), weights, learning.costs, converged)
+    return LearnedWeights(
+        NewtonMinimizer(learning.experts).eval(), weights, learning.costs, converged
+    )
 
 
 class _Learning:
