@@ -49,6 +49,8 @@ def learned_solve(
 ) -> Tensor:
     """With the shipped denoiser, or with `model`: one that takes the noise level, or a method.
 
+    A variational model is of the first kind, through its `denoise`.
+
     `kind` names the schedule, if the type of `A` does not. `x0` and `span` are `PlugAndPlay`'s.
     """
     with full_precision(y):
@@ -57,14 +59,14 @@ def learned_solve(
             with torch.no_grad():
                 x0 = tv_reconstruct(y, A, noise_std=noise_std, tol=_START_TOL).value
         if model is None:
-            return _plug_and_play(None, A, kind, y.device)(y, A, noise_std, x0, span)
+            return plug_and_play_for(None, A, kind, y.device)(y, A, noise_std, x0, span)
         if is_network(model) and not takes_level(model) and type(A) is not Identity:
             raise ValueError(
                 f"model: this {type(model).__name__} takes no noise level and no operator, so it "
                 "can only denoise; train a unet denoiser, or a method for this problem"
             )
         if takes_level(model):
-            model = _plug_and_play(model, A, kind, y.device)
+            model = plug_and_play_for(model, A, kind, y.device)
         try:
             if isinstance(model, PlugAndPlay):
                 return model(y, A, noise_std, x0, span)
@@ -75,9 +77,12 @@ def learned_solve(
             raise ValueError(f"model: does not fit these {images}: {error}") from error
 
 
-def _plug_and_play(
+def plug_and_play_for(
     model: Net | None, A: LinearOperator, kind: type | str | None, device: torch.device
 ) -> PlugAndPlay:
+    """A model with `transfer` has a scheme and settings of its own for each kind of problem."""
+    if model is not None and hasattr(model, "transfer"):
+        return model.transfer(kind or type(A))
     return PlugAndPlay(denoiser_on(device, model), **_SCHEDULES.get(kind or type(A), _ANY_OTHER))
 
 
@@ -114,19 +119,37 @@ def denoiser_on(device: torch.device, model: Net | None = None) -> Net:
     """The shipped one, or `model`. A grey one is wrapped, so that it serves any image."""
     if model is None:
         return _shipped(device)
+    if is_variational(model):
+        return model.denoise  # type: ignore[attr-defined]
     return Denoiser(model) if isinstance(model, UNet) and model.channels == 1 else model
 
 
 def is_network(model: Net) -> bool:
-    """As opposed to a method, which is called as model(y, A)."""
-    return isinstance(model, Network | Complex | Patchwise | Denoiser)
+    """A prior, as opposed to a method that is called as model(y, A) and knows its one problem."""
+    return isinstance(model, Network | Complex | Patchwise | Denoiser) or is_variational(model)
+
+
+def is_variational(model: Net) -> bool:
+    """Such as a Fields of Experts, whose denoise(x, noise_std) takes any image.
+
+    One that was trained with an operator has a `noise_std` of None, and is a method.
+    """
+    return hasattr(model, "denoise") and getattr(model, "noise_std", 1) is not None
 
 
 def takes_level(model: Net) -> bool:
-    if isinstance(model, Denoiser):
+    if isinstance(model, Denoiser) or is_variational(model):
         return True
     parts = model.modules() if isinstance(model, nn.Module) and is_network(model) else ()
     return any(isinstance(part, UNet) and part.noise_level for part in parts)
+
+
+def check_prior(model: nn.Module | None, name: str = "method") -> None:
+    if model is not None and not takes_level(model):
+        raise ValueError(
+            f"{name}: expected a variational model or a denoiser that takes the noise level, "
+            f"got a {type(model).__name__}"
+        )
 
 
 def uses_noise_std(model: Net | None) -> bool:
