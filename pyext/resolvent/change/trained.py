@@ -1,0 +1,175 @@
+"""Finding and describing changes with a model that judges pairs of frames."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice, product
+
+import torch
+from torch import Tensor, nn
+
+from resolvent._cuts import CutScores
+from resolvent.change.frames import Shape, Stream, fitted, scaled_shape
+from resolvent.change.pair_model import PairModel, compare_all
+from resolvent.change.result import Change, Detection, detection, regions
+from resolvent.ops.cut_scores import cut_scores
+
+# Longer streams are judged in overlapping windows, so the pairs grow only as the frames do.
+_WINDOW, _MARGIN = 16, 3
+_LARGEST = 1024
+_FRAMES_AT_ONCE = 16
+_CAPTION_REACH = 3
+
+
+def detect_trained(
+    stream: Stream,
+    model: PairModel,
+    size: int | None,
+    sensitivity: float,
+    device: torch.device | None,
+) -> Detection:
+    least = 1 / (1 + sensitivity)
+    beta = getattr(model, "beta", 0.1)
+    with _evaluating(model):
+        numbers, shapes, encoded = _encode(stream, model, size, device)
+        changes: list[Change] = []
+        parts = []
+        for start, stop, core in _windows(len(numbers)):
+            window = encoded[start:stop]
+            probability, features = compare_all(model, window[None])
+            tables = cut_scores(probability, features)
+            parts.append(torch.cat([*tables, tables.regularized(beta)])[:, core])
+            cuts = _search(probability, features, beta, least)
+            for cut, first, last in _with_neighbours(cuts, len(window)):
+                if core.start <= cut < core.stop:
+                    before, after = window[first : cut + 1], window[cut + 1 : last]
+                    score = _crossing(probability, cut, first, last)
+                    place = numbers[start + cut : start + cut + 2]
+                    shape = shapes[start + cut + 1]
+                    changes.append(Change(*place, score, *_explain(model, before, after, shape)))
+    *curves, scores = torch.cat(parts, dim=1)
+    named = dict(zip(CutScores._fields, curves, strict=True))
+    return detection(changes, scores, least, named, numbers, stream.length)
+
+
+@contextmanager
+def _evaluating(model: PairModel) -> Iterator[None]:
+    modes = {part: part.training for part in model.modules()} if isinstance(model, nn.Module) else {}
+    try:
+        for part in modes:
+            part.training = False
+        yield
+    finally:
+        for part, mode in modes.items():
+            part.training = mode
+
+
+def _encode(
+    stream: Stream, model: PairModel, size: int | None, device: torch.device | None
+) -> tuple[list[int], list[Shape], Tensor]:
+    weight = next(model.parameters(), None) if isinstance(model, nn.Module) else None
+    frames = _filled(stream, size)
+    numbers: list[int] = []
+    shapes: list[Shape] = []
+    encoded = []
+    while batch := list(islice(frames, _FRAMES_AT_ONCE)):
+        some_numbers, some_shapes, pixels = zip(*batch, strict=True)
+        numbers += some_numbers
+        shapes += some_shapes
+        images = torch.stack(pixels)
+        encoded.append(model.encode(images.to(device) if weight is None else images.to(weight)))
+    stream.check_enough(len(numbers))
+    return numbers, shapes, torch.cat(encoded)
+
+
+def _filled(stream: Stream, size: int | None) -> Iterator[tuple[int, Shape, Tensor]]:
+    """RGB frames of one size. A hidden pixel shows what was last seen there, or else first."""
+    typical = stream.typical()
+    usual = typical.shape[1:]
+    shape = scaled_shape(usual, size or min(max(usual), _LARGEST))
+    canvas = typical.new_full((3, *shape), torch.nan, dtype=torch.float32)
+    for _, pixels in stream:
+        frame = fitted(pixels, shape, usual)
+        canvas = torch.where(canvas.isnan() & frame.seen, frame.pixels.float(), canvas)
+        if not canvas.isnan().any():
+            break
+    canvas = canvas.nan_to_num(0.5)
+    for number, pixels in stream:
+        frame = fitted(pixels, shape, usual)
+        low, high = map(float, frame.pixels.aminmax())
+        if low < -0.5 or high > 1.5:
+            raise ValueError(
+                f"frame {number}: a trained model expects values from 0 to 1, "
+                f"got {low:.3g} to {high:.3g}"
+            )
+        if frame.seen.any():
+            canvas = torch.where(frame.seen, frame.pixels.float(), canvas)
+            yield number, (pixels.shape[1], pixels.shape[2]), canvas
+
+
+def _windows(frames: int) -> Iterator[tuple[int, int, slice]]:
+    """Each window's frames, and the cuts within it that it answers for."""
+    done = 0
+    while done < frames - 1:
+        start = max(0, min(done - _MARGIN, frames - _WINDOW))
+        stop = min(start + _WINDOW, frames)
+        reached = frames - 1 if stop == frames else stop - 1 - _MARGIN
+        yield start, stop, slice(done - start, reached - start)
+        done = reached
+
+
+def _search(probability: Tensor, features: Tensor, beta: float, least: float) -> list[int]:
+    """Split at the best regularised cut, and then on either side, while any pair differs.
+
+    Cuts are judged afterwards, between their neighbours. Judged at once, an object that comes and
+    then goes would be missed, since the pairs that span both show no change.
+    """
+
+    def split(first: int, last: int) -> list[int]:
+        span = (slice(None), slice(first, last), slice(first, last))
+        if last - first < 2 or not probability[span].max() > least:
+            return []
+        scores = cut_scores(probability[span], features[span]).regularized(beta)
+        cut = first + int(scores.argmax())
+        return [cut, *split(first, cut + 1), *split(cut + 1, last)]
+
+    frames = probability.shape[1]
+    cuts = split(0, frames)
+    while cuts:
+        support = {
+            cut: _crossing(probability, cut, first, last)
+            for cut, first, last in _with_neighbours(cuts, frames)
+        }
+        weakest = min(cuts, key=support.__getitem__)
+        if support[weakest] > least:
+            break
+        cuts.remove(weakest)
+    return cuts
+
+
+def _with_neighbours(cuts: list[int], frames: int) -> Iterator[tuple[int, int, int]]:
+    """Each cut, with the range of frames that no other cut divides from it."""
+    edges = [-1, *sorted(cuts), frames - 1]
+    for before, cut, after in zip(edges, edges[1:], edges[2:], strict=False):
+        yield cut, before + 1, after + 1
+
+
+def _crossing(probability: Tensor, cut: int, first: int, last: int) -> float:
+    return float(probability[0, first : cut + 1, cut + 1 : last].mean())
+
+
+def _explain(
+    model: PairModel, before: Tensor, after: Tensor, shape: Shape
+) -> tuple[Tensor | None, list[tuple[int, int, int, int]], str | None]:
+    """The heat map, its boxes, and the caption that most pairs near the cut agree on."""
+    pairs = list(product(before.flip(0)[:_CAPTION_REACH], after[:_CAPTION_REACH]))
+    earlier, later = (torch.stack(side) for side in zip(*pairs, strict=True))
+    heatmap, boxes, caption = None, [], None
+    if hasattr(model, "locate"):
+        heatmap = model.locate(earlier[:1], later[:1])[0]
+        boxes = regions(heatmap, 0.75 * float(heatmap.max()), shape)
+    if hasattr(model, "describe"):
+        differ = model.compare(earlier, later).probability
+        sure = differ >= differ.mean().minimum(differ.max())
+        caption = Counter(model.describe(earlier[sure], later[sure])).most_common(1)[0][0]
+    return heatmap, boxes, caption
