@@ -15,10 +15,14 @@ from resolvent.change.smoothing import local_mean, resized, smooth
 _COARSEST, _FINEST = 24, 384  # the shorter and the longer side of the pyramid's ends, in pixels
 _FLOW_WINDOW = 6  # in pixels of each level: a small object cannot bend the flow
 _FLOW_DAMPING = 0.03
-_TEMPLATE_MEMORY = 4  # frames
-_LEAST_MATCH = 0.2
+_RIM = 2
+_MEMORY = 4  # frames
+_LEAST_MATCH, _GOOD_MATCH = 0.2, 0.5
 _MOST_DISTORTION = 0.3
 _LEAST_OVERLAP = 0.3
+
+Pyramid = list[Tensor]
+"""From coarse to fine, each (2, h, w): the texture times its weight, and the weight."""
 
 
 class Aligned(NamedTuple):
@@ -35,59 +39,59 @@ class Aligner:
 
     def __init__(self, shape: tuple[int, int], device: torch.device) -> None:
         step = max(2, max(shape) / _FINEST)
-        self._sizes = [(max(2, round(shape[0] / step)), max(2, round(shape[1] / step)))]
+        self._sizes = [(max(8, round(shape[0] / step)), max(8, round(shape[1] / step)))]
         while min(self._sizes[0]) >= 2 * _COARSEST:
             self._sizes.insert(0, (self._sizes[0][0] // 2, self._sizes[0][1] // 2))
         self._shape = shape
         self._points = {size: _points(size, device) for size in (*self._sizes, shape)}
         self._pose = torch.eye(2, 3, device=device)
-        # For each level, the texture times its weight, and the weight.
-        self._template: list[Tensor] = []
+        # The running mean, and perhaps the last frame if it was unlike that: it is either a spoilt
+        # frame or the first of a new scene, and only the next can tell.
+        self._templates: list[Pyramid] = []
 
     def align(self, pixels: Tensor, seen: Tensor) -> Aligned:
+        """`pixels` (C, H, W) run from 0 to 1."""
         levels = [_texture(pixels, seen, size) for size in self._sizes]
         flow = pixels.new_zeros(2, *self._sizes[0])
-        if self._template:
-            self._pose, flow = self._register(levels)
+        fits = [self._fit_pose(levels, template) for template in self._templates]
+        match, pose, template = max(fits, key=lambda fit: fit[0], default=(0, self._pose, levels))
+        if match > _LEAST_MATCH:
+            self._pose = pose
+            for level, target in zip(levels, map(_target, template), strict=True):
+                flow = resized(flow, level.shape[1:])
+                for _ in range(2):
+                    flow = flow + _flow_step(self._warp(level, pose, flow), target)
         warped = [self._warp(level, self._pose, flow) for level in levels]
-        self._template = [
-            old.lerp(new, 1 / _TEMPLATE_MEMORY)
-            for old, new in zip(self._template or warped, warped, strict=True)
-        ]
+        mean = [old.lerp(new, 1 / _MEMORY) for old, new in zip(template, warped, strict=True)]
+        self._templates = [mean, warped] if fits and match < _GOOD_MATCH else [mean]
+
         grid = self._grid(self._shape, self._pose, flow)
+        if not seen.all():  # Interpolation reaches into the gaps.
+            pixels = torch.where(seen, pixels, local_mean(pixels, seen.float(), 2))
         moved = F.grid_sample(pixels[None], grid, "bicubic", "border", align_corners=False)[0]
         cover = F.grid_sample(seen[None].to(pixels), grid, align_corners=False)[0]
         return Aligned(moved, cover > 0.5, self._pose)
 
     def likeness(self, pixels: Tensor, seen: Tensor) -> float:
         """How well a frame matches those before at its best shift, to choose among scalings."""
-        if not self._template:
+        if not self._templates:
             return 0.0
         level = _texture(pixels, seen, self._sizes[-1])
-        return float(_correlation(self._template[-1][0], level[0]).max())
+        return float(_correlation(self._templates[0][-1][0], level[0]).max())
 
-    def _register(self, levels: list[Tensor]) -> tuple[Tensor, Tensor]:
-        still = levels[0].new_zeros(2, *self._sizes[0])
-        targets = [
-            torch.cat([t[:1] / t[1:].clamp(min=1e-3), t[1:].clamp(max=0.25) * 4])
-            for t in self._template
-        ]
+    def _fit_pose(self, levels: Pyramid, template: Pyramid) -> tuple[float, Tensor, Pyramid]:
+        targets = [_target(level) for level in template]
+
+        def match(pose: Tensor) -> float:
+            return _match(self._warp(levels[-1], pose), targets[-1])
+
         # A new shift wins only if it fits better: on a repeating pattern, any period would do.
-        starts = [self._pose, _shifted(self._template[-1][0], levels[-1][0])]
-        pose = max(starts, key=lambda p: _match(self._warp(levels[-1], p, still), targets[-1]))
+        pose = max([self._pose, _shifted(template[-1][0], levels[-1][0])], key=match)
         for level, target in zip(levels, targets, strict=True):
             for _ in range(4 if level is levels[0] else 2):
-                pose = pose + self._affine_step(self._warp(level, pose, still), target)
+                pose = pose + self._affine_step(self._warp(level, pose), target)
         distortion = (pose[:, :2] - torch.eye(2, device=pose.device)).abs().max()
-        match = _match(self._warp(levels[-1], pose, still), targets[-1])
-        if not (distortion < _MOST_DISTORTION and match > _LEAST_MATCH):
-            return self._pose, still
-        flow = still
-        for level, target in zip(levels, targets, strict=True):
-            flow = resized(flow, level.shape[1:])
-            for _ in range(2):
-                flow = flow + _flow_step(self._warp(level, pose, flow), target)
-        return pose, flow
+        return match(pose) if distortion < _MOST_DISTORTION else 0.0, pose, template
 
     def _affine_step(self, moved: Tensor, target: Tensor) -> Tensor:
         slopes, residual, weight = _linearized(moved, target)
@@ -98,19 +102,24 @@ class Aligner:
         step = torch.linalg.solve(weighted @ jacobian.T + damping, weighted @ residual.flatten())
         return step.view(2, 3) * _pixel(moved)[:, None]
 
-    def _grid(self, size: tuple[int, int], pose: Tensor, flow: Tensor) -> Tensor:
-        return (self._points[size] @ pose.T + resized(flow, size).permute(1, 2, 0))[None]
+    def _grid(self, size: tuple[int, int], pose: Tensor, flow: Tensor | None) -> Tensor:
+        grid = self._points[size] @ pose.T
+        return (grid if flow is None else grid + resized(flow, size).permute(1, 2, 0))[None]
 
-    def _warp(self, level: Tensor, pose: Tensor, flow: Tensor) -> Tensor:
+    def _warp(self, level: Tensor, pose: Tensor, flow: Tensor | None = None) -> Tensor:
         grid = self._grid((level.shape[1], level.shape[2]), pose, flow)
         return F.grid_sample(level[None], grid, align_corners=False)[0]
 
 
-def into_frame(image: Tensor, pose: Tensor) -> Tensor:
-    """An image (C, h, w) of the common view, as the frame with this pose sees it."""
-    inverse = torch.linalg.inv(torch.cat([pose, pose.new_tensor([[0, 0, 1]])]))[:2]
-    grid = F.affine_grid(inverse[None], [1, *image.shape], align_corners=False)
+def into_view(image: Tensor, pose: Tensor) -> Tensor:
+    """An image (C, h, w) of the frame with this pose, in the common view."""
+    grid = F.affine_grid(pose[None], [1, *image.shape], align_corners=False)
     return F.grid_sample(image[None], grid, align_corners=False)[0]
+
+
+def into_frame(image: Tensor, pose: Tensor) -> Tensor:
+    """The reverse of `into_view`."""
+    return into_view(image, torch.linalg.inv(torch.cat([pose, pose.new_tensor([[0, 0, 1]])]))[:2])
 
 
 def _points(size: tuple[int, int], device: torch.device) -> Tensor:
@@ -130,8 +139,15 @@ def _texture(pixels: Tensor, seen: Tensor, size: tuple[int, int]) -> Tensor:
     grey = sums[:1] / sums[1:].clamp(min=1e-3)
     detail = (grey - local_mean(grey, weight, 3)) * weight
     energy = local_mean(detail.square(), weight, 6)
-    # Frames come at unit contrast, so the last term only keeps a blank frame at 0.
-    return torch.cat([detail * (energy + 0.3 * energy.mean() + 1e-6).rsqrt(), weight])
+    # At the rim, the local mean is one-sided, and so differs between two views.
+    weight = weight * F.pad(torch.ones_like(weight[:, _RIM:-_RIM, _RIM:-_RIM]), [_RIM] * 4)
+    # The last term keeps the rounding errors of a blank frame from becoming texture.
+    return torch.cat([detail * weight * (energy + 0.1 * energy.mean() + 1e-11).rsqrt(), weight])
+
+
+def _target(level: Tensor) -> Tensor:
+    """The mean texture, at full weight wherever one recent frame has seen it."""
+    return torch.cat([level[:1] / level[1:].clamp(min=1e-3), (level[1:] * _MEMORY).clamp(max=1)])
 
 
 def _correlation(template: Tensor, texture: Tensor) -> Tensor:

@@ -7,23 +7,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from resolvent.change.alignment import Aligner
+from resolvent.change.alignment import Aligner, into_view
 from resolvent.change.backbone import Backbone
-from resolvent.change.frames import Frame, Shape, Stream, fitted, scaled_shape
+from resolvent.change.frames import Frame, Shape, Stream, detail, fitted, sample, scaled_shape
 from resolvent.change.smoothing import local_mean
 
 _LIGHT_SIGMA = 12  # pixels; whatever varies more slowly is taken for lighting
 _CONTRAST = 0.8
-_GREY = 0.005  # of the brightness: JPEG leaves this much colour in a grey picture
+_GREY = 0.02  # of the contrast: JPEG leaves this much colour in a grey picture
 _LEAST_SEEN = 0.85
+_DOUBTFUL = 0.55
 
 
 class Cells(NamedTuple):
     number: int
     features: Tensor
     """(h, w, D), with a mean squared length of 1."""
-    seen: Tensor
-    """(h, w)"""
+    trust: Tensor
+    """(h, w): 0 where a cell is not seen, and below 1 where it is seen badly."""
     pose: Tensor
     """(2, 3): from the common view to the frame, each running from -1 to 1."""
     frame_shape: Shape
@@ -50,22 +51,25 @@ def describe_frames(
     # What was last seen at each pixel stands in where a frame shows nothing.
     canvas = torch.zeros(3, *shape, device=device)
     known = torch.zeros(1, *shape, dtype=torch.bool, device=device)
+    # Among pictures with detail, a blank one is a fault of the camera. Among drawings it is not.
+    has_detail = detail(typical) > 0.5
     previous: tuple[Frame, Cells] | None = None
     for number, pixels in stream:
         frame = fitted(
-            pixels.to(device), shape, usual, lambda f: aligner.likeness(evenly_lit(f), f.seen)
+            pixels.to(device), shape, usual, lambda f: aligner.likeness(_unitless(f), f.seen)
         )
-        if not frame.seen.any():
+        if not frame.seen.any() or (has_detail and _is_blank(frame)):
             continue
         frame_shape = (pixels.shape[1], pixels.shape[2])
         if previous and all(map(torch.equal, frame[:2], previous[0][:2])):
             yield previous[1]._replace(number=number, frame_shape=frame_shape)
             continue
-        if not grey and is_grey(frame.pixels) and frame.pixels.std() > 0:
+        if not grey and _is_grey(frame.pixels):
             raise GreyAmongColor
         shown = frame._replace(pixels=_luminance(frame.pixels)) if grey else frame
-        aligned = aligner.align(evenly_lit(shown), frame.seen)
-        canvas, known = torch.where(aligned.seen, aligned.pixels, canvas), known | aligned.seen
+        aligned = aligner.align(_unitless(shown), frame.seen)
+        canvas = torch.where(aligned.seen, _evenly_lit(aligned.pixels, aligned.seen), canvas)
+        known |= aligned.seen
         seen = _whole_cells(aligned.seen, known, backbone.cell)
         if not seen.any():
             continue
@@ -74,44 +78,66 @@ def describe_frames(
         energy = features.square().sum(2)[seen].mean().clamp(min=1e-12)
         pose = aligned.pose / aligned.pose.new_tensor(frame.span)[:, None]
         overlap = float((1 - aligned.pose[:, 2].abs() / 2).clamp(min=0).prod())
-        previous = frame, Cells(number, features * energy.rsqrt(), seen, pose, frame_shape, overlap)
+        glare = into_view(_glare(frame, backbone.cell), aligned.pose)[0]
+        features, trust = features * energy.rsqrt(), _trust(seen, glare)
+        previous = frame, Cells(number, features, trust, pose, frame_shape, overlap)
         yield previous[1]
 
 
-def is_grey(pixels: Tensor) -> bool:
-    sample = _sample(pixels).nan_to_num(0, 0, 0)
-    return bool((sample - sample.mean(0)).abs().mean() <= _GREY * sample.abs().mean())
+def _is_grey(pixels: Tensor) -> bool:
+    values = sample(pixels)
+    brightness = values.mean(0)
+    color = (values - brightness).abs().mean()
+    return bool(color < _GREY * (brightness - brightness.mean()).abs().mean())
 
 
-def evenly_lit(frame: Frame) -> Tensor:
-    """Each channel over its local brightness, at a fixed contrast: no units or exposure remain."""
-    pixels, weight = frame.pixels, frame.seen.float()
-    values = _sample(pixels)[:, _sample(frame.seen)[0]]
+def _is_blank(frame: Frame) -> bool:
+    values = sample(frame.pixels)[:, sample(frame.seen)[0]]
+    return bool(values.shape[1] > 1 and torch.allclose(values, values[:, :1], atol=0))
+
+
+def _unitless(frame: Frame) -> Tensor:
+    """From 0 to 1, in single precision. Black stays where it is, unless values lie below it."""
+    pixels = frame.pixels
+    values = sample(pixels)[:, sample(frame.seen)[0]]
     if not values.numel():
-        values = pixels[:, frame.seen[0]] if frame.seen.any() else pixels
+        values = sample(pixels)
     low, high = values.quantile(values.new_tensor([0.005, 0.995])).tolist()
     if high > low:  # A few hot pixels must not set the contrast.
         pixels = pixels.clamp(3 * low - 2 * high, 3 * high - 2 * low)
     pixels = (pixels - min(low, 0)).clamp(min=0)
-    pixels = (pixels / pixels.max().clamp(min=torch.finfo(pixels.dtype).tiny)).float()
+    return (pixels / pixels.max().clamp(min=torch.finfo(pixels.dtype).tiny)).float()
+
+
+def _evenly_lit(pixels: Tensor, seen: Tensor) -> Tensor:
+    """Each channel over its local brightness, at a fixed contrast."""
+    weight = seen.float()
     share = weight.mean().clamp(min=1e-9)
     # The added level keeps the noise of deep shadows down.
     level = 0.15 * (pixels * weight).mean() / share + 1e-12
-    ratio = pixels / (local_mean(pixels, weight, _LIGHT_SIGMA) + level)
-    detail = (ratio - (ratio * weight).mean((1, 2), keepdim=True) / share) * weight
+    ratio = pixels / (local_mean(pixels, weight, _LIGHT_SIGMA).clamp(min=0) + level)
+    centered = (ratio - (ratio * weight).mean((1, 2), keepdim=True) / share) * weight
     # Below this floor lies only rounding.
-    return detail * (_CONTRAST / (detail.square().mean() / share).sqrt().clamp(min=1e-4))
-
-
-def _sample(image: Tensor) -> Tensor:
-    step = max(1, max(image.shape[1:]) // 48)
-    return image[:, ::step, ::step]
+    return centered * (_CONTRAST / (centered.square().mean() / share).sqrt().clamp(min=1e-4))
 
 
 def _luminance(pixels: Tensor) -> Tensor:
     if len(pixels) == 1:
         return pixels
     return (pixels * pixels.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(0, keepdim=True)
+
+
+def _glare(frame: Frame, cell: int) -> Tensor:
+    """(1, h, w): the share of each cell that is as bright as the frame gets, and so is clipped."""
+    low, high = frame.pixels.aminmax()
+    clipped = frame.pixels.amax(0, keepdim=True) > high - 0.02 * (high - low)
+    return F.avg_pool2d(clipped.float(), cell)
+
+
+def _trust(seen: Tensor, glare: Tensor) -> Tensor:
+    """Detail comes and goes with the exposure in highlights, and with the view at its edges."""
+    unclear = F.pad((~seen | (glare > 0.25)).float(), (1, 1, 1, 1), value=1.0)
+    return seen * (1 - (1 - _DOUBTFUL) * F.max_pool2d(unclear[None], 3, 1)[0])
 
 
 def _whole_cells(seen: Tensor, known: Tensor, cell: int) -> Tensor:

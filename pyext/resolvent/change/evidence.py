@@ -19,9 +19,9 @@ _WINDOW = LAGS + 1
 _NOISE_REACH = 8  # steps on either side, from which a cell's own restlessness is judged
 _PRIOR_STEPS = 2.0  # a cell starts as if it had been like the whole frame for this many
 _MOST_LEVEL = 4.0  # in usual distances: a frame that differs by more everywhere has changed
-_CUT_WEIGHT = 1.5
-_FLOOR = 1.0
-_TRIM = 4
+_PASSING = 0.25  # a passer-by's cut is 0 only on average, give or take this share of its step
+_FLOOR = 1.0  # in usual distances: on a clean stream, a trifle would otherwise stand out
+_STEPS_TO_TRIM = 4
 _SCORES_AT_ONCE = 2**17
 
 
@@ -34,12 +34,16 @@ class Evidence(NamedTuple):
 
 def threshold(cuts: int, cells: int) -> float:
     """Calibrated by bench/changes/calibration.py. It rises with the chances of a false alarm."""
-    return 1.0 + 0 * math.log(cuts * cells)
+    # Two frames say nothing of how restless each cell is.
+    least = 1.8 if cuts == 1 else 1.4
+    return least * max(1, cuts * cells / 4000) ** 0.1
 
 
 def weigh(history: History, usual_distance: float) -> Evidence:
     seen = history.seen.flatten(1)
-    levels = (history.levels / usual_distance).clamp(max=_MOST_LEVEL)
+    levels = history.levels / usual_distance
+    # Past the limit, the more a frame differs everywhere, the less of that is excused.
+    levels = levels.minimum((2 * _MOST_LEVEL - levels).clamp(min=1))
     distances = [d.flatten(1) for d in history.distances]
     tables = levels.new_empty(2, len(seen) - 1, seen.shape[1])
     width = max(1, _SCORES_AT_ONCE // len(seen))
@@ -62,9 +66,10 @@ def _weigh_cells(distances: Tensor, levels: Tensor, seen: Tensor) -> Tensor:
     levels = levels[order] * present[..., None]
     distances = distances.gather(1, order[..., None].expand(-1, -1, LAGS))
     step, cut = _local_scores(distances - levels, present)
+    cut = (cut - _PASSING * step.clamp(min=0)) / (1 - _PASSING)
     level = levels[:, 1:, 0]
     expected = level * _restlessness(distances[:, 1:, 0], level)
-    tables = torch.stack([step + level - expected, _CUT_WEIGHT * cut]) / (expected + _FLOOR)
+    tables = torch.stack([step + level - expected, cut]) / (expected + _FLOOR)
     # Back in the stream's time, every cut between two sightings has the same evidence.
     sightings = seen.cumsum(1)[:, :-1]
     tables = tables.gather(2, (sightings - 1).clamp(min=0).expand(2, -1, -1))
@@ -102,6 +107,6 @@ def _restlessness(steps: Tensor, levels: Tensor) -> Tensor:
             largest = torch.maximum(largest, others[0])
     own, overall, count = sums
     usual = (overall + levels) / (count + 1)
-    own = torch.where(count >= _TRIM, own - largest + (own - largest) / (count - 1), own)
+    own = torch.where(count >= _STEPS_TO_TRIM, own - largest + (own - largest) / (count - 1), own)
     prior = _PRIOR_STEPS * usual + 1e-3
     return (own + prior) / (overall + prior)

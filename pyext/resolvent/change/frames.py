@@ -1,6 +1,7 @@
 """The user's frames, read one at a time and brought to one size."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -52,12 +53,14 @@ class Stream:
         return self._readable(self._candidates)
 
     def typical(self) -> Tensor:
-        """A frame of the usual size: a stray picture at one end must not set it."""
+        """A frame of the usual kind: a stray or blank picture at one end must not set it."""
         numbers = self._candidates
         starts = (numbers, numbers[len(numbers) // 2 :], numbers[::-1])
-        found = [pixels for start in starts for _, pixels in _first(self._readable(start))]
-        self.check_enough(2 * len(found))
-        return sorted(found, key=lambda x: (x.shape[1] / x.shape[2], x.shape[1]))[len(found) // 2]
+        found = [pixels for start in starts for _, pixels in islice(self._readable(start), 1)]
+        if not found:
+            self.check_enough(0)
+        found.sort(key=lambda x: (x.shape[1] / x.shape[2], x.shape[1]))
+        return max((x for x in found if x.shape == found[len(found) // 2].shape), key=detail)
 
     def check_enough(self, count: int) -> None:
         if count < 2:
@@ -87,6 +90,17 @@ class Stream:
                 f"got {tuple(self._ignore.shape[1:])}"
             )
         return pixels.masked_fill(self._ignore[number].to(frame.device, torch.bool), torch.nan)
+
+
+def sample(image: Tensor) -> Tensor:
+    """A few thousand pixels, evenly spread."""
+    step = max(1, max(image.shape[1:]) // 48)
+    return image[:, ::step, ::step]
+
+
+def detail(pixels: Tensor) -> float:
+    """The share of a frame that is not flat."""
+    return float((sample(pixels).diff().abs() > 0).float().mean())
 
 
 def scaled_shape(shape: Sequence[int], longer: int, multiple: int = 1) -> Shape:
@@ -124,11 +138,6 @@ def _placed(pixels: Tensor, shape: Shape, across: float, down: float) -> Frame:
         margins = (columns // 2, columns - columns // 2, rows // 2, rows - rows // 2)
         small, seen = F.pad(small, margins), F.pad(seen, margins)
     return Frame(small, seen, (across, down))
-
-
-def _first(items: Iterator[tuple[int, Tensor]]) -> list[tuple[int, Tensor]]:
-    item = next(items, None)
-    return [] if item is None else [item]
 
 
 def _checked_ignore(ignore: Tensor | None, length: int) -> Tensor | None:

@@ -33,9 +33,9 @@ def record(frames: Iterable[Cells]) -> History | None:
     recent: _Recent | None = None
     for cells in frames:
         recent = recent or _Recent(cells.features)
-        distances, compared = recent.compare(cells.features, cells.seen)
+        distances, compared = recent.compare(cells.features, cells.trust)
         levels = distances.masked_fill(~compared, torch.nan).flatten(1).nanmedian(1).values
-        kept = (distances.half(), levels.nan_to_num(), cells.seen, cells.pose)
+        kept = (distances.half(), levels.nan_to_num(), cells.trust > 0, cells.pose)
         rows.append((cells.number, *kept, cells.frame_shape, cells.overlap))
     if not rows:
         return None
@@ -52,15 +52,18 @@ class _Recent:
 
     def __init__(self, features: Tensor) -> None:
         self._ring = features.new_zeros(LAGS, *features.shape)
+        self._trust = features.new_zeros(LAGS, *features.shape[:2])
         self._count = features.new_zeros(features.shape[:2], dtype=torch.long)
         self._lags = torch.arange(1, LAGS + 1, device=features.device)[:, None, None]
 
-    def compare(self, features: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
+    def compare(self, features: Tensor, trust: Tensor) -> tuple[Tensor, Tensor]:
+        seen = trust > 0
         by_slot = torch.stack([torch.linalg.vector_norm(f - features, dim=2) for f in self._ring])
-        distances = by_slot.square().gather(0, (self._count - self._lags) % LAGS)
+        by_slot = by_slot.square() * self._trust.minimum(trust)
+        distances = by_slot.gather(0, (self._count - self._lags) % LAGS)
         compared = seen & (self._count >= self._lags)
-        rows, columns = seen.nonzero().unbind(1)
-        self._ring[self._count[seen] % LAGS, rows, columns] = features[seen]
+        places = (self._count[seen] % LAGS, *seen.nonzero().unbind(1))
+        self._ring[places], self._trust[places] = features[seen], trust[seen]
         self._count += seen
         return _pooled(distances, compared), compared
 
