@@ -1,9 +1,11 @@
+from resolvent._words import NO_CHANGE
 from resolvent.change.captioner import Captioner, ImageOnlyDetector
 from resolvent.change.captioning import Captioning
 from resolvent.change.dual_attention import FeatureEncoder, FrameEncoder
+from resolvent.change.evaluation import PrecisionRecall, caption_scores, precision_recall
 from resolvent.change.scenes import Event
 from resolvent.change.synthetic import SyntheticPairs, SyntheticStream, SyntheticStreams
-from resolvent.change.vocabulary import NO_CHANGE, vocabulary_of
+from resolvent.change.vocabulary import vocabulary_of
 
 __all__ = [
     "NO_CHANGE",
@@ -13,8 +15,11 @@ __all__ = [
     "FeatureEncoder",
     "FrameEncoder",
     "ImageOnlyDetector",
+    "PrecisionRecall",
     "SyntheticPairs",
     "SyntheticStream",
     "SyntheticStreams",
+    "caption_scores",
+    "precision_recall",
     "vocabulary_of",
 ]

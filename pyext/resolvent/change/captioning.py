@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from resolvent._checks import check_data
+from resolvent._words import as_captions
 from resolvent.change.captioner import AttentiveModel, Captioner, ImageOnlyDetector
 from resolvent.change.speaker import Discriminator, no_change
 from resolvent.change.vocabulary import UNCHANGED, Vocabulary
@@ -133,7 +134,7 @@ def captions_of(name: str, pair: Sequence[Any]) -> Sequence[str]:
             f"{name}: expected (before, after, captions); give pairs without captions as "
             "`unlabelled`, and caption those that did not change as 'nochange'"
         )
-    return [pair[2]] if isinstance(pair[2], str) else pair[2]
+    return as_captions(pair[2])
 
 
 def _attend(model: AttentiveModel, batch: Any) -> _Attended:

@@ -11,7 +11,7 @@ from torch import Tensor
 from resolvent._checks import check_count
 from resolvent.change.rendering import draw_views, render
 from resolvent.change.scenes import Event, draw_scenes
-from resolvent.change.vocabulary import NO_CHANGE
+from resolvent._words import NO_CHANGE
 
 _SMALLEST, _LARGEST = 32, 1024
 _PAIR_LENGTH = 10

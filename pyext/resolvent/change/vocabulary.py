@@ -1,35 +1,20 @@
-"""Captions as words, and words as numbers."""
+"""Captions as numbers."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-NO_CHANGE = "nochange"
-"""The whole caption of a pair in which nothing that matters has changed."""
+from resolvent._words import NO_CHANGE, as_captions, denies_change, words_of
 
 # The end also pads a caption, and starts one.
 END, UNKNOWN, UNCHANGED = range(3)
 _SPECIAL = ("<end>", "<unknown>", NO_CHANGE)
-_INNER_MARKS = re.compile(r"(?<=\w)['-](?=\w)")
 
 
-def words_of(caption: str) -> list[str]:
-    """Lower-case words without punctuation, except apostrophes and hyphens inside them."""
-    if not isinstance(caption, str):
-        raise TypeError(f"caption: expected a string, got {type(caption).__name__}")
-    text = unicodedata.normalize("NFC", caption).lower().replace("’", "'")
-    inner = {match.start() for match in _INNER_MARKS.finditer(text)}
-    # By category, since \w would split words at the vowel signs of many scripts.
-    kept = (
-        c if n in inner or unicodedata.category(c)[0] in "LMN" else " " for n, c in enumerate(text)
-    )
-    return "".join(kept).split()
-
-
-def vocabulary_of(captions: Iterable[str], min_count: int = 1) -> list[str]:
-    """The words that the captions use at least `min_count` times, in order."""
-    counts = Counter(word for caption in captions for word in words_of(caption))
+def vocabulary_of(captions: Iterable[str | Sequence[str]], min_count: int = 1) -> list[str]:
+    """The words that occur at least `min_count` times in captions, or in lists of them."""
+    groups = [captions] if isinstance(captions, str) else captions
+    sentences = (words_of(caption) for group in groups for caption in as_captions(group))
+    counts = Counter(word for words in sentences if not denies_change(words) for word in words)
     return sorted(word for word, count in counts.items() if count >= min_count)
 
 
@@ -57,7 +42,7 @@ class Vocabulary:
         words = words_of(caption)
         if not words:
             raise ValueError(f"caption: expected words, or {NO_CHANGE!r}, got {caption!r:.80}")
-        if words == ["no", "change"]:
+        if denies_change(words):
             words = [NO_CHANGE]
         numbers = [self.numbers.get(word, UNKNOWN) for word in words[:longest]]
         return numbers + [END] * (longest + 1 - len(numbers))

@@ -1,5 +1,11 @@
 """The files that users bring: images, kernels and masks, and MRI scans with their results."""
 
+from resolvent.io.captioned import (
+    CaptionedPairs,
+    open_captioned,
+    open_levir_cc,
+    open_spot_the_diff,
+)
 from resolvent.io.companions import open_maps, open_mask
 from resolvent.io.formats import open_array
 from resolvent.io.image_output import write_image
@@ -10,13 +16,17 @@ from resolvent.io.slices import write_slices
 from resolvent.io.tomography import Tomography, open_tomography
 
 __all__ = [
+    "CaptionedPairs",
     "Picture",
     "Scan",
     "Tomography",
     "open_array",
+    "open_captioned",
+    "open_levir_cc",
     "open_maps",
     "open_mask",
     "open_scan",
+    "open_spot_the_diff",
     "open_tomography",
     "read_image",
     "read_kernel",
