@@ -1,9 +1,10 @@
 from resolvent._words import NO_CHANGE
 from resolvent.change.captioner import Captioner, ImageOnlyDetector
 from resolvent.change.captioning import Captioning
-from resolvent.change.dual_attention import FeatureEncoder, FrameEncoder
+from resolvent.change.encoders import FeatureEncoder, FrameEncoder
 from resolvent.change.evaluation import PrecisionRecall, caption_scores, precision_recall
 from resolvent.change.scenes import Event
+from resolvent.change.stages import train_on_pairs
 from resolvent.change.synthetic import SyntheticPairs, SyntheticStream, SyntheticStreams
 from resolvent.change.vocabulary import vocabulary_of
 
@@ -21,5 +22,6 @@ __all__ = [
     "SyntheticStreams",
     "caption_scores",
     "precision_recall",
+    "train_on_pairs",
     "vocabulary_of",
 ]

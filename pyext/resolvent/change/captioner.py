@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from resolvent._checks import check_choice, check_count, check_like
-from resolvent.change.dual_attention import DualAttention, FrameEncoder, perceptron
+from resolvent.change.dual_attention import DualAttention, perceptron
+from resolvent.change.encoders import FrameEncoder
 from resolvent.change.pair_model import PairScores
 from resolvent.change.speaker import Discriminator, Generator, JointEmbedding
 from resolvent.change.vocabulary import Vocabulary
