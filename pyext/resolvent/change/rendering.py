@@ -24,11 +24,11 @@ _TABLE_SIDE, _TABLE_REACH, _YAWS = 64, 1.9, 12
 _ALBEDOS = {name: 0.08 + 0.85 * np.array(rgb, np.float32) / 255 for name, rgb in COLOURS.items()}
 
 
-def draw_views(random: np.random.Generator, length: int) -> np.ndarray:
+def draw_views(random: np.random.Generator, length: int, wander: float) -> np.ndarray:
     """A random walk (length, 9), reflected where objects would leave the picture or the light."""
     steps = random.standard_normal((length, len(_STEP)))
     steps[0] *= _START_SPREAD
-    steps[1:] *= _STEP
+    steps[1:] *= wander * _STEP
     return _LIMIT - np.abs((steps.cumsum(0) + _LIMIT) % (4 * _LIMIT) - 2 * _LIMIT)
 
 

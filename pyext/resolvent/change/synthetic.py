@@ -1,5 +1,6 @@
 """Synthetic streams and captioned pairs, in the manner of CLEVR-Sequence."""
 
+import math
 from collections.abc import Iterator, Sequence
 from random import Random
 from typing import NamedTuple
@@ -32,12 +33,14 @@ class SyntheticStream(NamedTuple):
 class _Generated:
     """Item n depends on the class, the seed and n alone, and is rendered when it is asked for."""
 
-    def __init__(self, count: int, size: int, unchanged: float, seed: int) -> None:
+    def __init__(self, count: int, size: int, unchanged: float, wander: float, seed: int) -> None:
         self.count, self.seed = check_count("count", count), check_count("seed", seed)
         self.size = check_count("size", size, _SMALLEST, _LARGEST)
         if not 0 <= unchanged <= 1:
             raise ValueError(f"unchanged: expected a share from 0 to 1, got {unchanged}")
-        self.unchanged = unchanged
+        if not 0 <= wander < math.inf:
+            raise ValueError(f"wander: expected 0 or more, and finite, got {wander}")
+        self.unchanged, self.wander = unchanged, wander
 
     def __len__(self) -> int:
         return self.count
@@ -56,7 +59,7 @@ class _Generated:
         still = random.choice((before, after))
         scenes = [(before if time <= index else after) if changes else still for time in times]
         numbers = np.random.default_rng(random.getrandbits(64))
-        views = draw_views(numbers, length)[list(times)]
+        views = draw_views(numbers, length, self.wander)[list(times)]
         frames = torch.from_numpy(render(scenes, views, self.size, numbers))
         return SyntheticStream(frames, *((index, event) if changes else (None, None)))
 
@@ -64,14 +67,14 @@ class _Generated:
 class SyntheticStreams(_Generated):
     """`count` rendered streams of `length` frames, each a `SyntheticStream`.
 
-    The camera and the light wander throughout. Except in a share `unchanged` of the streams, one
-    object changes once, at a cut that is uniform over all of them.
+    The camera and the light walk at random throughout, in steps that `wander` scales. Except in a
+    share `unchanged` of the streams, one object changes once, at any cut with equal chance.
     """
 
     def __init__(
-        self, count: int, length: int = 10, *, size: int = 64, unchanged: float = 0.0, seed: int = 0
+        self, count: int, length: int = 10, *, size: int = 64, unchanged: float = 0.0, wander: float = 1.0, seed: int = 0
     ) -> None:
-        super().__init__(count, size, unchanged, seed)
+        super().__init__(count, size, unchanged, wander, seed)
         self.length = check_count("length", length, 2)
 
     def __getitem__(self, number: int) -> SyntheticStream:
@@ -89,9 +92,9 @@ class SyntheticPairs(_Generated):
     """
 
     def __init__(
-        self, count: int, *, size: int = 64, unchanged: float = 0.3, seed: int = 0
+        self, count: int, *, size: int = 64, unchanged: float = 0.3, wander: float = 1.0, seed: int = 0
     ) -> None:
-        super().__init__(count, size, unchanged, seed)
+        super().__init__(count, size, unchanged, wander, seed)
 
     def __getitem__(self, number: int) -> tuple[Tensor, Tensor, tuple[str, ...]]:
         random = self._random("pair", number)
