@@ -1,1 +1,27 @@
-__all__: list[str] = []
+from resolvent._words import NO_CHANGE
+from resolvent.change.captioner import Captioner, ImageOnlyDetector
+from resolvent.change.captioning import Captioning
+from resolvent.change.encoders import FeatureEncoder, FrameEncoder
+from resolvent.change.evaluation import PrecisionRecall, caption_scores, precision_recall
+from resolvent.change.scenes import Event
+from resolvent.change.stages import train_on_pairs
+from resolvent.change.synthetic import SyntheticPairs, SyntheticStream, SyntheticStreams
+from resolvent.change.vocabulary import vocabulary_of
+
+__all__ = [
+    "NO_CHANGE",
+    "Captioner",
+    "Captioning",
+    "Event",
+    "FeatureEncoder",
+    "FrameEncoder",
+    "ImageOnlyDetector",
+    "PrecisionRecall",
+    "SyntheticPairs",
+    "SyntheticStream",
+    "SyntheticStreams",
+    "caption_scores",
+    "precision_recall",
+    "train_on_pairs",
+    "vocabulary_of",
+]
