@@ -108,6 +108,10 @@ def scaled_shape(shape: Sequence[int], longer: int, multiple: int = 1) -> Shape:
     return height, width
 
 
+def same_proportions(shape: Sequence[int], other: Sequence[int]) -> bool:
+    return abs(shape[0] * other[1] / (shape[1] * other[0]) - 1) <= _SAME_ASPECT
+
+
 def fitted(
     pixels: Tensor, shape: Shape, usual: Sequence[int], merit: Callable[[Frame], float] | None = None
 ) -> Frame:
@@ -116,9 +120,9 @@ def fitted(
     A frame of other proportions is centred, and either keeps the scale of the others or fills the
     height or the width, whichever has most `merit`.
     """
-    down, across = (own / other for own, other in zip(pixels.shape[1:], usual, strict=True))
-    if abs(down / across - 1) <= _SAME_ASPECT:
+    if same_proportions(pixels.shape[1:], usual):
         return _placed(pixels, shape, 1, 1)
+    down, across = (own / other for own, other in zip(pixels.shape[1:], usual, strict=True))
     zooms = [1 / max(down, across), 1 / min(down, across), 1]
     options = [_placed(pixels, shape, across * z, down * z) for z in zooms if z * max(down, across) < 4]
     return options[0] if merit is None else max(options, key=merit)

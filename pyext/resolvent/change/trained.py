@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from resolvent._cuts import CutScores
+from resolvent._words import NO_CHANGE
 from resolvent.change.frames import Shape, Stream, fitted, scaled_shape
 from resolvent.change.pair_model import PairModel, compare_all
-from resolvent.change.result import Change, Detection, detection, regions
+from resolvent.change.result import Box, Change, Detection, detection, regions
 from resolvent.ops.cut_scores import cut_scores
 
 # Longer streams are judged in overlapping windows, so the pairs grow only as the frames do.
@@ -160,7 +161,7 @@ def _crossing(probability: Tensor, cut: int, first: int, last: int) -> float:
 
 def _explain(
     model: PairModel, before: Tensor, after: Tensor, shape: Shape
-) -> tuple[Tensor | None, list[tuple[int, int, int, int]], str | None]:
+) -> tuple[Tensor | None, list[Box], str | None]:
     """The heat map, its boxes, and the caption that most pairs near the cut agree on."""
     pairs = list(product(before.flip(0)[:_CAPTION_REACH], after[:_CAPTION_REACH]))
     earlier, later = (torch.stack(side) for side in zip(*pairs, strict=True))
@@ -169,7 +170,6 @@ def _explain(
         heatmap = model.locate(earlier[:1], later[:1])[0]
         boxes = regions(heatmap, 0.75 * float(heatmap.max()), shape)
     if hasattr(model, "describe"):
-        differ = model.compare(earlier, later).probability
-        sure = differ >= differ.mean().minimum(differ.max())
-        caption = Counter(model.describe(earlier[sure], later[sure])).most_common(1)[0][0]
+        votes = Counter(text for text in model.describe(earlier, later) if text != NO_CHANGE)
+        caption = max(votes, key=votes.__getitem__, default=None)
     return heatmap, boxes, caption

@@ -57,19 +57,20 @@ def decide(history: History, usual_distance: float, sensitivity: float, length: 
     step, cut = weigh(history, usual_distance)
     unit = threshold(*step.shape)
     evidence = torch.minimum(step, cut).div_(unit)
-    scores, best = evidence.max(1)
-    if not scores.isfinite().any():
+    if evidence.max().isneginf():
         raise ValueError("frames: no part of the scene is seen in two frames")
+    changes = _changes(evidence, 1 / sensitivity, history)
+    scores, best = evidence.max(1)
     curves = {"step": step, "cut": cut}
     curves = {name: table.gather(1, best[:, None])[:, 0] / unit for name, table in curves.items()}
-    changes = _changes(evidence, 1 / sensitivity, history)
     return detection(changes, scores, 1 / sensitivity, curves, history.numbers, length)
 
 
 def _changes(evidence: Tensor, least: float, history: History) -> list[Change]:
-    """Uses up `evidence` (K - 1, cells), from the cut where most cells agree downwards.
+    """From `evidence` (K - 1, cells), starting with the cut that most cells support.
 
-    A cell that was hidden for a while supports every cut in that time, and counts only once.
+    A cell that was hidden for a while supports every cut in that time. Once one is chosen, its
+    evidence for the others is erased.
     """
     sightings = history.seen.flatten(1).cumsum(0, dtype=torch.int32)
     support = (evidence - least).clamp_(min=0).sum(1)
@@ -85,7 +86,9 @@ def _changes(evidence: Tensor, least: float, history: History) -> list[Change]:
 
         used = (cells > least).nonzero()[:, 0]
         same_gap = sightings[:-1, used] == sightings[cut, used]
+        same_gap[cut] = False
         evidence[:, used] = evidence[:, used].masked_fill(same_gap, 0)
         touched = same_gap.any(1)
         support[touched] = (evidence[touched] - least).clamp_(min=0).sum(1)
+        support[cut] = 0
     return changes

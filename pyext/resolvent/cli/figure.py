@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ def save_figure(
     from matplotlib.figure import Figure
 
     images = [_visible(image) for image in panels.values()]
-    black, white = limits or _usual_range(images[-1])
+    limits = limits or usual_range(images[-1])
     rows = [images]
     if max(images[-1].shape[1:]) > _PANEL_PIXELS:
         shares = [min(1, _DETAIL_PIXELS / size) for size in images[-1].shape[1:]]
@@ -50,14 +51,25 @@ def save_figure(
     figure = Figure(figsize=(_PANEL_INCHES * len(images), sum(heights) + 0.4), layout="constrained")
     grid = figure.subplots(len(rows), len(images), squeeze=False, height_ratios=heights)
     for axes, image in zip(grid.flat, (image for row in rows for image in row), strict=True):
-        levels = (_shrunk(image) - black) / ((white - black) or 1)
-        axes.imshow(levels.nan_to_num().clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0).numpy())
+        show_image(axes, image, limits)
         axes.set_axis_off()
     for axes, title in zip(grid[0], panels, strict=True):
-        axes.set_title(_fitted(title), fontsize=10, parse_math=False, usetex=False)
-    with replacing(path) as (temporary,), warnings.catch_warnings():
+        axes.set_title(fitted_title(title), fontsize=10, parse_math=False, usetex=False)
+    with replacing(path) as (temporary,):
+        write_png(figure, temporary)
+
+
+def write_png(figure: Any, path: Path, metadata: dict[str, str] | None = None) -> None:
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(temporary, format="png", dpi=_DPI)
+        figure.savefig(path, format="png", dpi=_DPI, metadata=metadata)
+
+
+def show_image(axes: Any, image: Tensor, limits: tuple[float, float]) -> Any:
+    """Draw a real image (1 or 3, H, W) from black to white, with NaN as black."""
+    black, white = limits
+    levels = (_shrunk(image) - black) / ((white - black) or 1)
+    return axes.imshow(levels.nan_to_num().clamp(0, 1).expand(3, -1, -1).permute(1, 2, 0).numpy())
 
 
 def _visible(image: Tensor) -> Tensor:
@@ -67,7 +79,7 @@ def _visible(image: Tensor) -> Tensor:
     return image if len(image) in (1, 3) else image.mean(0, keepdim=True)
 
 
-def _usual_range(image: Tensor) -> tuple[float, float]:
+def usual_range(image: Tensor) -> tuple[float, float]:
     values = image.nan_to_num(0, 0, 0).numpy()
     black, white = np.percentile(values, [0.1, 99.9])
     return (black, white) if black < white else (values.min(), values.max())
@@ -86,6 +98,6 @@ def _shrunk(image: Tensor) -> Tensor:
     return torch.nn.functional.avg_pool2d(image, [min(step, size) for size in image.shape[1:]])
 
 
-def _fitted(title: str) -> str:
-    text, half = one_line(title).plain, _TITLE_LETTERS // 2
-    return text if len(text) <= _TITLE_LETTERS else f"{text[:half]}…{text[-half:]}"
+def fitted_title(title: str, letters: int = _TITLE_LETTERS) -> str:
+    text, half = one_line(title).plain, letters // 2
+    return text if len(text) <= letters else f"{text[:half]}…{text[-half:]}"
