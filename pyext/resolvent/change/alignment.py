@@ -67,7 +67,7 @@ class Aligner:
 
         grid = self._grid(self._shape, self._pose, flow)
         if not seen.all():  # Interpolation reaches into the gaps.
-            pixels = torch.where(seen, pixels, local_mean(pixels, seen.float(), 2))
+            pixels = torch.where(seen, pixels, local_mean(pixels, seen.float(), 8))
         moved = F.grid_sample(pixels[None], grid, "bicubic", "border", align_corners=False)[0]
         cover = F.grid_sample(seen[None].to(pixels), grid, align_corners=False)[0]
         return Aligned(moved, cover > 0.5, self._pose)

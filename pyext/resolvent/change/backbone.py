@@ -24,7 +24,7 @@ class Backbone(NamedTuple):
     """From images (N, 3, H, W) of about unit contrast to (N, D, H / cell, W / cell)."""
     cell: int
     usual_distance: float
-    """Between the features of a cell in two photographs of one scene."""
+    """The squared distance that noise and light commonly put between the features of a cell."""
 
 
 def load_backbone(source: str | Path, device: torch.device | str = "cpu") -> Backbone:

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from resolvent.change.alignment import Aligner, into_view
 from resolvent.change.backbone import Backbone
 from resolvent.change.frames import Frame, Shape, Stream, detail, fitted, sample, scaled_shape
-from resolvent.change.smoothing import local_mean
+from resolvent.change.smoothing import binomial, local_mean
 
 _LIGHT_SIGMA = 12  # pixels; whatever varies more slowly is taken for lighting
 _CONTRAST = 0.8
@@ -22,7 +22,7 @@ _DOUBTFUL = 0.55
 class Cells(NamedTuple):
     number: int
     features: Tensor
-    """(h, w, D), with a mean squared length of 1."""
+    """(h, w, D), of length about 1."""
     trust: Tensor
     """(h, w): 0 where a cell is not seen, and below 1 where it is seen badly."""
     pose: Tensor
@@ -73,15 +73,22 @@ def describe_frames(
         seen = _whole_cells(aligned.seen, known, backbone.cell)
         if not seen.any():
             continue
-        image = canvas[None].contiguous(memory_format=torch.channels_last)
-        features = backbone.network(image)[0].permute(1, 2, 0)
-        energy = features.square().sum(2)[seen].mean().clamp(min=1e-12)
         pose = aligned.pose / aligned.pose.new_tensor(frame.span)[:, None]
         overlap = float((1 - aligned.pose[:, 2].abs() / 2).clamp(min=0).prod())
         glare = into_view(_glare(frame, backbone.cell), aligned.pose)[0]
-        features, trust = features * energy.rsqrt(), _trust(seen, glare)
+        features, trust = _features(canvas, seen, backbone), _trust(seen, glare)
         previous = frame, Cells(number, features, trust, pose, frame_shape, overlap)
         yield previous[1]
+
+
+def _features(canvas: Tensor, seen: Tensor, backbone: Backbone) -> Tensor:
+    # How crisp an edge is depends on where it falls between pixels, and a network notices.
+    image = binomial(F.pad(canvas[None], (1, 1, 1, 1), "replicate"))
+    features = backbone.network(image.contiguous(memory_format=torch.channels_last))[0]
+    features = features.permute(1, 2, 0)
+    energy = features.square().sum(2, keepdim=True)
+    # Mostly by the frame's mean, so that an object stands out against a plain background.
+    return features * energy.lerp(energy[seen].mean(), 0.7).clamp(min=1e-12).rsqrt()
 
 
 def _is_grey(pixels: Tensor) -> bool:

@@ -35,7 +35,7 @@ class Evidence(NamedTuple):
 def threshold(cuts: int, cells: int) -> float:
     """Calibrated by bench/changes/calibration.py. It rises with the chances of a false alarm."""
     # Two frames say nothing of how restless each cell is.
-    least = 1.8 if cuts == 1 else 1.4
+    least = 2.2 if cuts == 1 else 1.7
     return least * max(1, cuts * cells / 4000) ** 0.1
 
 

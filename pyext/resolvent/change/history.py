@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from resolvent.change.cells import Cells
 from resolvent.change.frames import Shape
+from resolvent.change.smoothing import binomial
 
 LAGS = 3
 
@@ -71,7 +72,6 @@ class _Recent:
 def _pooled(distances: Tensor, compared: Tensor) -> Tensor:
     """A binomial mean over neighbouring cells: an object covers several, and noise does not."""
     sums = F.pad(torch.stack([distances * compared, compared.float()]), (1, 1, 1, 1))
-    sums = sums[..., :-2, :] + 2 * sums[..., 1:-1, :] + sums[..., 2:, :]
-    total, weight = sums[..., :-2] + 2 * sums[..., 1:-1] + sums[..., 2:]
+    total, weight = binomial(sums)
     # At an edge, fewer cells are averaged. Counting some that are missing as 0 evens the odds.
-    return total / weight.clamp(min=14) * compared
+    return total / weight.clamp(min=0.875) * compared

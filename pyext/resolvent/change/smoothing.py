@@ -1,4 +1,4 @@
-"""Resizing and wide Gaussian averages of images (C, H, W)."""
+"""Resizing and local averages of images (C, H, W)."""
 
 from collections.abc import Sequence
 from functools import lru_cache
@@ -13,6 +13,12 @@ def resized(image: Tensor, size: Sequence[int]) -> Tensor:
         return image
     shrinks = size[0] < image.shape[1] or size[1] < image.shape[2]
     return F.interpolate(image[None], tuple(size), mode="bilinear", antialias=shrinks)[0]
+
+
+def binomial(padded: Tensor) -> Tensor:
+    """The 3×3 binomial mean over the last two axes, which each lose their two ends."""
+    rows = (padded[..., :-2, :] + padded[..., 2:, :]).add_(padded[..., 1:-1, :], alpha=2)
+    return (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1], alpha=2).div_(16)
 
 
 def smooth(image: Tensor, sigma: float) -> Tensor:
