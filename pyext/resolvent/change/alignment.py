@@ -18,6 +18,7 @@ _FLOW_DAMPING = 0.03
 _RIM = 2
 _MEMORY = 4  # frames
 _LEAST_MATCH, _GOOD_MATCH = 0.2, 0.5
+_NEAR = 0.25  # of half a frame: a longer jump needs a good match
 _MOST_DISTORTION = 0.3
 _LEAST_OVERLAP = 0.3
 
@@ -32,6 +33,8 @@ class Aligned(NamedTuple):
     """(1, H, W): false outside the frame, and where it is masked."""
     pose: Tensor
     """(2, 3): from the common view to the frame, each running from -1 to 1."""
+    is_new: bool
+    """Whether the frame is little like those before."""
 
 
 class Aligner:
@@ -55,22 +58,25 @@ class Aligner:
         flow = pixels.new_zeros(2, *self._sizes[0])
         fits = [self._fit_pose(levels, template) for template in self._templates]
         match, pose, template = max(fits, key=lambda fit: fit[0], default=(0, self._pose, levels))
-        if match > _LEAST_MATCH:
+        is_near = (pose - self._pose).abs().max() < _NEAR
+        if match > (_LEAST_MATCH if is_near else _GOOD_MATCH):
             self._pose = pose
+        if match > _GOOD_MATCH:
             for level, target in zip(levels, map(_target, template), strict=True):
                 flow = resized(flow, level.shape[1:])
                 for _ in range(2):
                     flow = flow + _flow_step(self._warp(level, pose, flow), target)
         warped = [self._warp(level, self._pose, flow) for level in levels]
         mean = [old.lerp(new, 1 / _MEMORY) for old, new in zip(template, warped, strict=True)]
-        self._templates = [mean, warped] if fits and match < _GOOD_MATCH else [mean]
+        is_new = bool(fits) and match <= _GOOD_MATCH
+        self._templates = [mean, warped] if is_new else [mean]
 
         grid = self._grid(self._shape, self._pose, flow)
         if not seen.all():  # Interpolation reaches into the gaps.
             pixels = torch.where(seen, pixels, local_mean(pixels, seen.float(), 8))
         moved = F.grid_sample(pixels[None], grid, "bicubic", "border", align_corners=False)[0]
         cover = F.grid_sample(seen[None].to(pixels), grid, align_corners=False)[0]
-        return Aligned(moved, cover > 0.5, self._pose)
+        return Aligned(moved, cover > 0.5, self._pose, is_new)
 
     def likeness(self, pixels: Tensor, seen: Tensor) -> float:
         """How well a frame matches those before at its best shift, to choose among scalings."""

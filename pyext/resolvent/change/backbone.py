@@ -78,7 +78,7 @@ def _build(
 ) -> tuple[nn.Module, int, float]:
     # Early layers: later ones overlook a small object, and cost more.
     if kind == "dinov2":
-        return DINOv2(weights, settings["num_attention_heads"], 4), settings["patch_size"], 0.08
+        return DINOv2(weights, settings["num_attention_heads"], 4), settings["patch_size"], 0.09
     # Strided layers centre each output on a cell's corner; the padding moves it to the middle.
     stages = resnet_stages(weights, 2)
     return nn.Sequential(nn.ZeroPad2d((4, 0, 4, 0)), stages, nn.ZeroPad2d((-1, 0, -1, 0))), 8, 0.08

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from resolvent.change.alignment import Aligner, into_view
 from resolvent.change.backbone import Backbone
 from resolvent.change.frames import Frame, Shape, Stream, detail, fitted, sample, scaled_shape
-from resolvent.change.smoothing import binomial, local_mean
+from resolvent.change.smoothing import local_mean, softened
 
 _LIGHT_SIGMA = 12  # pixels; whatever varies more slowly is taken for lighting
 _CONTRAST = 0.8
@@ -68,6 +68,8 @@ def describe_frames(
             raise GreyAmongColor
         shown = frame._replace(pixels=_luminance(frame.pixels)) if grey else frame
         aligned = aligner.align(_unitless(shown), frame.seen)
+        if aligned.is_new:
+            canvas, known = torch.zeros_like(canvas), torch.zeros_like(known)
         canvas = torch.where(aligned.seen, _evenly_lit(aligned.pixels, aligned.seen), canvas)
         known |= aligned.seen
         seen = _whole_cells(aligned.seen, known, backbone.cell)
@@ -83,7 +85,7 @@ def describe_frames(
 
 def _features(canvas: Tensor, seen: Tensor, backbone: Backbone) -> Tensor:
     # How crisp an edge is depends on where it falls between pixels, and a network notices.
-    image = binomial(F.pad(canvas[None], (1, 1, 1, 1), "replicate"))
+    image = softened(canvas)[None]
     features = backbone.network(image.contiguous(memory_format=torch.channels_last))[0]
     features = features.permute(1, 2, 0)
     energy = features.square().sum(2, keepdim=True)

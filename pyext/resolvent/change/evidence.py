@@ -18,7 +18,7 @@ from resolvent.ops.cut_scores import cut_scores
 _WINDOW = LAGS + 1
 _NOISE_REACH = 8  # steps on either side, from which a cell's own restlessness is judged
 _PRIOR_STEPS = 2.0  # a cell starts as if it had been like the whole frame for this many
-_MOST_LEVEL = 4.0  # in usual distances: a frame that differs by more everywhere has changed
+_MOST_LEVEL = 2.25  # in usual distances: a frame that differs by more everywhere has changed
 _PASSING = 0.25  # a passer-by's cut is 0 only on average, give or take this share of its step
 _FLOOR = 1.0  # in usual distances: on a clean stream, a trifle would otherwise stand out
 _STEPS_TO_TRIM = 4

@@ -1,6 +1,7 @@
 """Pair scores: how far each cell's features lie from those of its last few sightings."""
 
 from collections.abc import Iterable
+from itertools import product
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,6 @@ from torch.nn import functional as F
 
 from resolvent.change.cells import Cells
 from resolvent.change.frames import Shape
-from resolvent.change.smoothing import binomial
 
 LAGS = 3
 
@@ -34,7 +34,7 @@ def record(frames: Iterable[Cells]) -> History | None:
     recent: _Recent | None = None
     for cells in frames:
         recent = recent or _Recent(cells.features)
-        distances, compared = recent.compare(cells.features, cells.trust)
+        distances, compared = recent.compare(cells)
         levels = distances.masked_fill(~compared, torch.nan).flatten(1).nanmedian(1).values
         kept = (distances.half(), levels.nan_to_num(), cells.trust > 0, cells.pose)
         rows.append((cells.number, *kept, cells.frame_shape, cells.overlap))
@@ -52,26 +52,39 @@ class _Recent:
     """
 
     def __init__(self, features: Tensor) -> None:
-        self._ring = features.new_zeros(LAGS, *features.shape)
+        self._features = features.new_zeros(LAGS, *features.shape)
         self._trust = features.new_zeros(LAGS, *features.shape[:2])
-        self._count = features.new_zeros(features.shape[:2], dtype=torch.long)
+        self._numbers = torch.zeros_like(self._trust, dtype=torch.long)
+        self._count = torch.zeros_like(self._numbers[0])
         self._lags = torch.arange(1, LAGS + 1, device=features.device)[:, None, None]
 
-    def compare(self, features: Tensor, trust: Tensor) -> tuple[Tensor, Tensor]:
-        seen = trust > 0
-        by_slot = torch.stack([torch.linalg.vector_norm(f - features, dim=2) for f in self._ring])
-        by_slot = by_slot.square() * self._trust.minimum(trust)
-        distances = by_slot.gather(0, (self._count - self._lags) % LAGS)
+    def compare(self, cells: Cells) -> tuple[Tensor, Tensor]:
+        """The distances (LAGS, h, w), and where there is a sighting to compare with."""
+        seen, slots = cells.trust > 0, (self._count - self._lags) % LAGS
+        lengths = [torch.linalg.vector_norm(old - cells.features, dim=2) for old in self._features]
+        distances = torch.stack(lengths).square() * self._trust.minimum(cells.trust)
         compared = seen & (self._count >= self._lags)
+        since = self._numbers.gather(0, slots).masked_fill(~compared, -1)
+
         places = (self._count[seen] % LAGS, *seen.nonzero().unbind(1))
-        self._ring[places], self._trust[places] = features[seen], trust[seen]
+        self._features[places], self._trust[places] = cells.features[seen], cells.trust[seen]
+        self._numbers[places] = cells.number
         self._count += seen
-        return _pooled(distances, compared), compared
+        return _pooled(distances.gather(0, slots), since) * compared, compared
 
 
-def _pooled(distances: Tensor, compared: Tensor) -> Tensor:
-    """A binomial mean over neighbouring cells: an object covers several, and noise does not."""
-    sums = F.pad(torch.stack([distances * compared, compared.float()]), (1, 1, 1, 1))
-    total, weight = binomial(sums)
+def _pooled(distances: Tensor, since: Tensor) -> Tensor:
+    """A binomial mean over neighbouring cells: an object covers several, and noise does not.
+
+    A neighbour that looks further back is left out, as it may show a change from before.
+    """
+    height, width = distances.shape[1:]
+    around, around_since = F.pad(distances, (1, 1, 1, 1)), F.pad(since, (1, 1, 1, 1), value=-1)
+    total, weights = torch.zeros_like(distances), torch.zeros_like(distances)
+    for (row, down), (column, across) in product(enumerate((1, 2, 1)), repeat=2):
+        window = (..., slice(row, row + height), slice(column, column + width))
+        weight = (around_since[window] >= since) * float(down * across)
+        total.addcmul_(around[window], weight)
+        weights += weight
     # At an edge, fewer cells are averaged. Counting some that are missing as 0 evens the odds.
-    return total / weight.clamp(min=0.875) * compared
+    return total / weights.clamp(min=14)

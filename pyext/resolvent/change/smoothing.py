@@ -15,8 +15,9 @@ def resized(image: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(image[None], tuple(size), mode="bilinear", antialias=shrinks)[0]
 
 
-def binomial(padded: Tensor) -> Tensor:
-    """The 3×3 binomial mean over the last two axes, which each lose their two ends."""
+def softened(image: Tensor) -> Tensor:
+    """The 3×3 binomial mean."""
+    padded = F.pad(image, (1, 1, 1, 1), "replicate")
     rows = (padded[..., :-2, :] + padded[..., 2:, :]).add_(padded[..., 1:-1, :], alpha=2)
     return (rows[..., :-2] + rows[..., 2:]).add_(rows[..., 1:-1], alpha=2).div_(16)
 
