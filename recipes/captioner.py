@@ -1,7 +1,6 @@
 """Trains on synthetic pairs: python recipes/captioner.py FOLDER. The same command resumes."""
 
 import argparse
-import time
 from pathlib import Path
 
 import torch
@@ -14,15 +13,15 @@ TRAINING_SEED, VALIDATION_SEED = 0, 1
 
 def report(step: int, row: dict[str, float] | None) -> None:
     if row:
-        figures = row | {"CPU seconds": time.process_time()}
-        print("  ".join(f"{name} {value:.4g}" for name, value in figures.items()), flush=True)
+        print("  ".join(f"{name} {value:.4g}" for name, value in row.items()), flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--image-only", action="store_true", help="train without the captions")
-    parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--steps", type=int, default=1800)
+    parser.add_argument("--workers", type=int, default=0, help="processes that render")
     options = parser.parse_args()
 
     torch.manual_seed(0)
@@ -36,6 +35,7 @@ def main() -> None:
         validation=validation,
         folder=options.folder,
         report=report,
+        workers=options.workers,
     )
 
 

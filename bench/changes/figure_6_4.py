@@ -95,7 +95,9 @@ def report_detect(model: change.Captioner, streams: change.SyntheticStreams, met
         said = change.Event.parse(caption or "")
         named = said is not None and said[:2] == stream.event[:2]
         tallies["exact frame"].append(found.index == stream.index)
-        tallies["exact frame and no other"].append([c.index for c in found.changes] == [stream.index])
+        tallies["exact frame and no other"].append(
+            [c.index for c in found.changes] == [stream.index]
+        )
         tallies["right change and object"].append(named)
         tallies["right new colour or material too"].append(said == stream.event)
         tallies[stream.event.kind].append(named)

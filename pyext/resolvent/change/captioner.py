@@ -93,7 +93,7 @@ class Captioner(AttentiveModel):
         """How badly "nochange" fits each pair (6.9), and the generator's final hidden state."""
         vectors, _ = self.attend(before, after)
         speech = self.generator.speak(vectors, self.longest)
-        return PairScores(self.critic.change(vectors), speech.state)
+        return PairScores(self.critic.change(vectors).sigmoid(), speech.state)
 
     @torch.no_grad()
     def describe(self, before: Tensor, after: Tensor) -> list[str]:

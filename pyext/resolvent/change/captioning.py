@@ -2,7 +2,8 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import torch
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 from resolvent._checks import check_data
 from resolvent._words import as_captions
 from resolvent.change.captioner import AttentiveModel, Captioner, ImageOnlyDetector
-from resolvent.change.speaker import Discriminator, no_change
+from resolvent.change.speaker import Discriminator
 from resolvent.change.vocabulary import UNCHANGED, Vocabulary
 from resolvent.training.batches import Examples
 
@@ -71,11 +72,12 @@ class Captioning:
         """Frames (1 or 2, 2, C, H, W), the labelled pair first, and its caption's numbers."""
         pair = self.pairs[index]
         frames = self._frames(f"pair {index}", pair)
-        caption = random.choice(captions_of(f"pair {index}", pair))
+        caption = random.choice(_captions_of(f"pair {index}", pair))
         if len(self.unlabelled):
             other = random.randrange(len(self.unlabelled))
             frames += self._frames(f"unlabelled pair {other}", self.unlabelled[other])
-        words = torch.tensor(self.vocabulary.encode(caption, self.longest))
+        with _naming(f"pair {index}"):
+            words = torch.tensor(self.vocabulary.encode(caption, self.longest))
         return torch.cat(frames).unflatten(0, (-1, 2)), words
 
     def loss(self, model: AttentiveModel, batch: Any) -> dict[str, Tensor]:
@@ -125,10 +127,22 @@ class Captioning:
             check_data(name, frame)
             if frame.ndim != 3:
                 raise ValueError(f"{name}: expected frames (C, H, W), got {tuple(frame.shape)}")
-        return [self.fit(frame[None]) for frame in pair[:2]]
+            # The trainer would skip each batch that held it, and say nothing.
+            if not math.isfinite(frame.sum(dtype=torch.float64)):
+                raise ValueError(f"{name}: expected finite frames, got NaN or infinity")
+        with _naming(name):
+            return [self.fit(frame[None]) for frame in pair[:2]]
 
 
-def captions_of(name: str, pair: Sequence[Any]) -> Sequence[str]:
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{name}: {error}") from error
+
+
+def _captions_of(name: str, pair: Sequence[Any]) -> Sequence[str]:
     if len(pair) != 3 or not pair[2]:
         raise ValueError(
             f"{name}: expected (before, after, captions); give pairs without captions as "
@@ -153,33 +167,27 @@ def _pretraining(model: AttentiveModel, seen: _Attended) -> dict[str, Tensor]:
     terms = {
         "caption": -model.generator.log_probability(vectors[: len(words)], words).mean(),
         "sparsity": sparsity,
+        # Every pair meets "nochange", so that 6.9 is a probability at the data's share of changes.
+        "change": _cross_entropy(model.critic.change(vectors), changed),
     }
     if isinstance(model.critic, Discriminator):
-        return terms | _discrimination(model.critic, seen)
+        return terms | {"match": _matching(model.critic, seen)}
     own = torch.arange(len(words), device=words.device)
     rivals = _rivals(seen)[: len(words)]
     return terms | {"triplet": model.critic.triplet_loss(vectors, words, own, rivals).mean()}
 
 
-def _discrimination(critic: Discriminator, seen: _Attended) -> dict[str, Tensor]:
-    """Every pair meets "nochange", and every changed one its own caption and a stranger's.
-
-    "nochange" has a term of its own, so that 6.9 is a probability at the data's share of changes.
-    """
+def _matching(critic: Discriminator, seen: _Attended) -> Tensor:
+    """Each caption of a change is true of its pair. Every pair also meets another's, as false."""
     vectors, words, changed, _ = seen
-    terms = {"change": _cross_entropy(-critic(vectors, no_change(vectors)), changed)}
     told = changed[: len(words)].nonzero()[:, 0]
-    if len(told):
-        pairs = torch.arange(len(vectors), device=words.device)
-        lent = words[told[torch.randint_like(pairs, len(told))]]
-        false = F.pad((lent[: len(words)] != words).any(1), (0, len(pairs) - len(words)), value=True)
-        logit = critic(vectors[torch.cat([told, pairs[false]])], torch.cat([words[told], lent[false]]))
-        valid = torch.arange(len(logit), device=words.device) < len(told)
-        terms["match"] = _cross_entropy(logit, valid)
-    else:
-        # Every process must log the same terms.
-        terms["match"] = torch.zeros_like(terms["change"])
-    return terms
+    if not len(told):
+        return vectors.new_zeros(())
+    pairs = torch.arange(len(vectors), device=words.device)
+    lent = words[told[torch.randint_like(pairs, len(told))]]
+    false = F.pad((lent[: len(words)] != words).any(1), (0, len(pairs) - len(words)), value=True)
+    logit = critic(vectors[torch.cat([told, pairs[false]])], torch.cat([words[told], lent[false]]))
+    return _cross_entropy(logit, torch.arange(len(logit), device=words.device) < len(told))
 
 
 def _rivals(seen: _Attended) -> Tensor:

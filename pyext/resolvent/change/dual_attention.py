@@ -26,7 +26,9 @@ class DualAttention(nn.Module):
         count, width, height, across = before.shape
         first, second = (maps.flatten(2).mT for maps in (before, after))
         cells, others = torch.stack([first, second], 1), torch.stack([second, first], 1)
-        places = torch.cartesian_prod(*(torch.arange(n).to(self.nearness) for n in (height, across)))
+        places = torch.cartesian_prod(
+            *(torch.arange(n).to(self.nearness) for n in (height, across))
+        )
         apart = (places[:, None] - places).square().sum(2)
         # A softmax of −|cell − other|², in which |cell|² cancels.
         scale = self.sharpness.exp() * 8 / width

@@ -81,7 +81,10 @@ class FeatureEncoder(nn.Module):
 
     @classmethod
     def pretrained(
-        cls, backbone: str | Path = DEFAULT_BACKBONE, size: Sequence[int] = (14, 14), width: int = 64
+        cls,
+        backbone: str | Path = DEFAULT_BACKBONE,
+        size: Sequence[int] = (14, 14),
+        width: int = 64,
     ) -> "FeatureEncoder":
         """On a network that `detect` knows, by its name on Hugging Face or its folder."""
         network, cell, _ = load_backbone(backbone)

@@ -70,7 +70,9 @@ def caption_scores(
     METEOR runs on Java and takes some seconds to start; `meteor=False` leaves it out.
     """
     if isinstance(captions, str) or isinstance(references, str):
-        raise TypeError("captions, references: expected lists with an item for each pair, got a str")
+        raise TypeError(
+            "captions, references: expected lists with an item for each pair, got a str"
+        )
     if len(captions) != len(references) or len(captions) == 0:
         raise ValueError(
             "captions, references: expected equal lengths of at least 1, "

@@ -80,10 +80,11 @@ class Generator(nn.Module):
             # Gumbel's noise draws a sample and, unlike multinomial, lets a NaN through.
             noise = -torch.empty_like(scores).exponential_().clamp_(1e-30).log() if sample else 0
             choice = (scores.detach() + noise).argmax(1)
-            choice = torch.where(word == UNCHANGED, END, choice)
-            total = total + torch.where(going, scores.gather(1, choice[:, None])[:, 0], 0)
+            # "nochange" is a whole caption.
+            free = going & (word != UNCHANGED)
+            total = total + torch.where(free, scores.gather(1, choice[:, None])[:, 0], 0)
             final = torch.where(going[:, None], state, final)
-            words[:, position] = word = torch.where(going, choice, END)
+            words[:, position] = word = torch.where(free, choice, END)
             if not (going := word != END).any():
                 break
         return Speech(words, total, final)
@@ -108,8 +109,8 @@ class Discriminator(nn.Module):
         return self.classifier(_last(states, words))[:, 0]
 
     def change(self, vectors: Tensor) -> Tensor:
-        """Equation 6.9, plus 1."""
-        return torch.sigmoid(-self(vectors, no_change(vectors)))
+        """The logit of equation 6.9 plus 1."""
+        return -self(vectors, _no_change(vectors))
 
 
 class JointEmbedding(nn.Module):
@@ -120,6 +121,9 @@ class JointEmbedding(nn.Module):
         self.of_pair = perceptron(3 * width, hidden, hidden)
         self.embedding = nn.Embedding(words, hidden // 2)
         self.reader = nn.GRU(hidden // 2, hidden, batch_first=True)
+        # The triplet loss orders cosines, but does not say at which one a change begins.
+        self.threshold = nn.Parameter(torch.tensor(0.5))
+        self.log_slope = nn.Parameter(torch.tensor(2.0))
 
     def forward(self, vectors: Tensor, words: Tensor) -> Tensor:
         """Cosines (captions, pairs)."""
@@ -133,10 +137,13 @@ class JointEmbedding(nn.Module):
         return (_MARGIN - cosines.gather(1, own[:, None])[:, 0] + hardest).relu()
 
     def change(self, vectors: Tensor) -> Tensor:
-        return ((1 - self(vectors, no_change(vectors[:1]))[0]) / 2).clamp(0, 1)
+        """The cosine with "nochange" as a logit. Its gradient reaches only the calibration."""
+        with torch.no_grad():
+            cosine = self(vectors, _no_change(vectors.new_empty(1)))[0]
+        return self.log_slope.exp() * (self.threshold - cosine)
 
 
-def no_change(vectors: Tensor) -> Tensor:
+def _no_change(vectors: Tensor) -> Tensor:
     return torch.full((len(vectors), 1), UNCHANGED, device=vectors.device)
 
 
@@ -145,7 +152,7 @@ def _lengths(words: Tensor) -> Tensor:
 
 
 def _trimmed(words: Tensor) -> Tensor:
-    return words[:, : int(_lengths(words).max())]
+    return words[:, : max(_lengths(words).tolist(), default=1)]
 
 
 def _last(states: Tensor, words: Tensor) -> Tensor:

@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from resolvent._checks import check_count
+from resolvent._words import NO_CHANGE
 from resolvent.change.rendering import draw_views, render
 from resolvent.change.scenes import Event, draw_scenes
-from resolvent._words import NO_CHANGE
 
 _SMALLEST, _LARGEST = 32, 1024
 _PAIR_LENGTH = 10
@@ -72,14 +72,23 @@ class SyntheticStreams(_Generated):
     """
 
     def __init__(
-        self, count: int, length: int = 10, *, size: int = 64, unchanged: float = 0.0, wander: float = 1.0, seed: int = 0
+        self,
+        count: int,
+        length: int = 10,
+        *,
+        size: int = 64,
+        unchanged: float = 0.0,
+        wander: float = 1.0,
+        seed: int = 0,
     ) -> None:
         super().__init__(count, size, unchanged, wander, seed)
         self.length = check_count("length", length, 2)
 
     def __getitem__(self, number: int) -> SyntheticStream:
         random = self._random("stream", number)
-        return self._film(random, self.length, range(self.length), random.randrange(self.length - 1))
+        return self._film(
+            random, self.length, range(self.length), random.randrange(self.length - 1)
+        )
 
     def __iter__(self) -> Iterator[SyntheticStream]:
         return (self[number] for number in range(self.count))
@@ -92,7 +101,13 @@ class SyntheticPairs(_Generated):
     """
 
     def __init__(
-        self, count: int, *, size: int = 64, unchanged: float = 0.3, wander: float = 1.0, seed: int = 0
+        self,
+        count: int,
+        *,
+        size: int = 64,
+        unchanged: float = 0.3,
+        wander: float = 1.0,
+        seed: int = 0,
     ) -> None:
         super().__init__(count, size, unchanged, wander, seed)
 

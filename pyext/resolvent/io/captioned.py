@@ -26,7 +26,10 @@ class CaptionedPairs:
     """
 
     def __init__(
-        self, files: Iterable[Files], captions: Iterable[Iterable[str]], others: Iterable[Files] = ()
+        self,
+        files: Iterable[Files],
+        captions: Iterable[Iterable[str]],
+        others: Iterable[Files] = (),
     ) -> None:
         self.files, self._others = list(files), list(others)
         self.captions = [tuple(group) for group in captions]
@@ -42,7 +45,7 @@ class CaptionedPairs:
     def __getitem__(self, index: Any) -> Any:
         """A pair; or for a slice, those pairs, as for a validation set."""
         if isinstance(index, slice):
-            return CaptionedPairs(self.files[index], self.captions[index])
+            return CaptionedPairs(self.files[index], self.captions[index], self._others)
         before, after = self.files[index]
         return read_image(before), read_image(after), self.captions[index]
 
