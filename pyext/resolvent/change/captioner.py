@@ -9,11 +9,12 @@ from torch import Tensor, nn
 
 from resolvent._checks import check_choice, check_count, check_like
 from resolvent.change.dual_attention import DualAttention, perceptron
-from resolvent.change.encoders import FrameEncoder
+from resolvent.change.encoders import FeatureEncoder, FrameEncoder
 from resolvent.change.pair_model import PairScores
 from resolvent.change.speaker import Discriminator, Generator, JointEmbedding
 from resolvent.change.vocabulary import Vocabulary
 
+Encoder = FrameEncoder | FeatureEncoder
 Critic = Literal["discriminator", "embedding"]
 
 _LONGEST_CAPTION = 1000
@@ -22,10 +23,10 @@ _LONGEST_CAPTION = 1000
 class AttentiveModel(nn.Module):
     """An encoder and DUDA's attention. Methods on pairs take frames that `encode` has given."""
 
-    def __init__(self, encoder: nn.Module | None, hidden: int, beta: float) -> None:
+    def __init__(self, encoder: Encoder | None, hidden: int, beta: float) -> None:
         super().__init__()
-        self.encoder: Any = FrameEncoder() if encoder is None else encoder
-        if not (hasattr(self.encoder, "width") and hasattr(self.encoder, "fit")):
+        self.encoder = FrameEncoder() if encoder is None else encoder
+        if not isinstance(self.encoder, Encoder):
             raise TypeError(
                 f"encoder: expected a FrameEncoder or FeatureEncoder, got {type(encoder).__name__}"
             )
@@ -69,7 +70,7 @@ class Captioner(AttentiveModel):
     def __init__(
         self,
         vocabulary: Sequence[str],
-        encoder: nn.Module | None = None,
+        encoder: Encoder | None = None,
         *,
         critic: Critic = "discriminator",
         hidden: int = 96,
@@ -115,7 +116,7 @@ class ImageOnlyDetector(AttentiveModel):
     """The same attention under a classifier, which learns only whether a pair changed (6.10)."""
 
     def __init__(
-        self, encoder: nn.Module | None = None, *, hidden: int = 96, beta: float = 1.0
+        self, encoder: Encoder | None = None, *, hidden: int = 96, beta: float = 1.0
     ) -> None:
         super().__init__(encoder, hidden, beta)
         self.layers = perceptron(3 * self.encoder.width, hidden, hidden)
