@@ -11,7 +11,7 @@ from photo_streams import MARGIN, crop, filmed, photographs
 import resolvent as rv
 
 # Frames, tiles down and across, and streams.
-SETTINGS = [(2, 1, 1, 100), (3, 1, 1, 60), (100, 1, 1, 12), (5, 4, 6, 10)]
+SETTINGS = [(2, 1, 1, 100), (100, 1, 1, 10), (5, 4, 6, 10)]
 TILE = 160 + 2 * MARGIN
 
 

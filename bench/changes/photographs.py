@@ -56,7 +56,9 @@ def kernel_cut(signal: Tensor, kernel: str) -> tuple[int, float]:
 
 
 def tally(name: str, answers: list[list[int]], truths: list[int | None], length: int) -> str:
-    wrong = np.array([a != ([] if t is None else [t]) for a, t in zip(answers, truths, strict=True)])
+    wrong = np.array(
+        [a != ([] if t is None else [t]) for a, t in zip(answers, truths, strict=True)]
+    )
     still = np.array([t is None for t in truths])
     ends = np.array([t in (0, length - 2) for t in truths])
     groups = {"false alarms": still, "at the ends": ends, "between": ~still & ~ends}
@@ -81,7 +83,7 @@ def best_penalty(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--split", choices=("development", "test"), default="test")
-    parser.add_argument("--streams", type=int, default=288)
+    parser.add_argument("--streams", type=int, default=216)
     parser.add_argument("--length", type=int, default=10)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--features", default=DEFAULT_BACKBONE)

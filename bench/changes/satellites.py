@@ -24,7 +24,9 @@ def levir() -> None:
         before, after = rv.io.read_image(first), rv.io.read_image(second)
         answers = {}
         for index in (0, LENGTH - 2, LENGTH // 2 - 1):
-            found = rv.change.detect(filmed([before] * (index + 1) + [after] * (LENGTH - 1 - index)))
+            found = rv.change.detect(
+                filmed([before] * (index + 1) + [after] * (LENGTH - 1 - index))
+            )
             answers[index] = [change.index for change in found.changes]
         line = f"{first.stem:<22}truth: found {answers}"
         label = root / "label" / first.name

@@ -66,6 +66,21 @@ def test_units_and_types_do_not_matter():
     assert detect(frames - 100).index == detect(frames + 30000).index == 1
 
 
+def test_the_default_dtype_does_not_matter():
+    frames = film(".a")
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert detect(frames).index == 0
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (1, 300), (300, 3), (7, 9)])
+def test_frames_of_any_shape_have_finite_scores(shape):
+    frames = torch.rand(3, 1, *shape, generator=torch.Generator().manual_seed(0))
+    assert detect(frames).scores.isfinite().all()
+
+
 def test_mixed_sizes_and_grey_frames():
     frames = list(film("...aa"))
     frames[1] = frames[1][:, 16:]

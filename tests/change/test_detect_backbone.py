@@ -31,7 +31,9 @@ def test_the_whole_resnet_knows_a_cat(published):
     weights = load_file(published["model.safetensors"])
     cat = torch.from_numpy(skimage.data.chelsea()).permute(2, 0, 1)[None] / 255
     features = resnet_stages(weights, 4)((F.interpolate(cat, 224) - 0.45) / 0.225).mean((2, 3))
-    assert int(F.linear(features, weights["fc.weight"], weights["fc.bias"]).argmax()) in range(281, 286)
+    assert int(F.linear(features, weights["fc.weight"], weights["fc.bias"]).argmax()) in range(
+        281, 286
+    )
 
 
 def test_a_folder_needs_no_hub_and_gives_the_same(folder, monkeypatch):

@@ -3,12 +3,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from filming import CENTERS, HEIGHT, WIDTH, film, surrounds
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import resolvent as rv
+from filming import CENTERS, HEIGHT, WIDTH, film, surrounds
 from resolvent.cli.changes_frames import natural_order
 
 
@@ -27,7 +27,9 @@ def no_figure(monkeypatch):
     monkeypatch.setattr("resolvent.cli.changes_figure.draw", lambda path, *_: path.touch())
 
 
-@given(st.lists(st.integers(0, 10**12), unique=True), st.sampled_from(["{}", "IMG_{:03}", "é ({})"]))
+@given(
+    st.lists(st.integers(0, 10**12), unique=True), st.sampled_from(["{}", "IMG_{:03}", "é ({})"])
+)
 def test_numbers_sort_by_value(numbers, pattern):
     paths = {Path(pattern.format(number) + ".png"): number for number in numbers}
     assert [paths[path] for path in sorted(paths, key=natural_order)] == sorted(numbers)

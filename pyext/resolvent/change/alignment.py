@@ -47,7 +47,7 @@ class Aligner:
             self._sizes.insert(0, (self._sizes[0][0] // 2, self._sizes[0][1] // 2))
         self._shape = shape
         self._points = {size: _points(size, device) for size in (*self._sizes, shape)}
-        self._pose = torch.eye(2, 3, device=device)
+        self._pose = _identity(device)
         # The running mean, and perhaps the last frame if it was unlike that: it is either a spoilt
         # frame or the first of a new scene, and only the next can tell.
         self._templates: list[Pyramid] = []
@@ -96,7 +96,7 @@ class Aligner:
         for level, target in zip(levels, targets, strict=True):
             for _ in range(4 if level is levels[0] else 2):
                 pose = pose + self._affine_step(self._warp(level, pose), target)
-        distortion = (pose[:, :2] - torch.eye(2, device=pose.device)).abs().max()
+        distortion = (pose - _identity(pose.device))[:, :2].abs().max()
         return match(pose) if distortion < _MOST_DISTORTION else 0.0, pose, template
 
     def _affine_step(self, moved: Tensor, target: Tensor) -> Tensor:
@@ -104,7 +104,7 @@ class Aligner:
         points = self._points[residual.shape[0], residual.shape[1]].flatten(0, 1).T
         jacobian = (slopes.flatten(1)[:, None] * points).flatten(0, 1)
         weighted = jacobian * weight.flatten()
-        damping = 1e-3 * residual.numel() * torch.eye(6, device=moved.device)
+        damping = 1e-3 * residual.numel() * torch.eye(6).to(moved)
         step = torch.linalg.solve(weighted @ jacobian.T + damping, weighted @ residual.flatten())
         return step.view(2, 3) * _pixel(moved)[:, None]
 
@@ -128,9 +128,13 @@ def into_frame(image: Tensor, pose: Tensor) -> Tensor:
     return into_view(image, torch.linalg.inv(torch.cat([pose, pose.new_tensor([[0, 0, 1]])]))[:2])
 
 
+def _identity(device: torch.device) -> Tensor:
+    return torch.eye(2, 3, dtype=torch.float32, device=device)
+
+
 def _points(size: tuple[int, int], device: torch.device) -> Tensor:
     """(h, w, 3): x, y and 1."""
-    grid = F.affine_grid(torch.eye(2, 3, device=device)[None], [1, 1, *size], align_corners=False)
+    grid = F.affine_grid(_identity(device)[None], [1, 1, *size], align_corners=False)
     return F.pad(grid[0], (0, 1), value=1.0)
 
 
@@ -174,7 +178,9 @@ def _match(moved: Tensor, target: Tensor) -> float:
     weight = moved[1] * target[1]
     if weight.sum() <= _LEAST_OVERLAP * target[1].sum():
         return 0.0
-    return float(F.cosine_similarity((moved[0] * weight).flatten(), (target[0] * weight).flatten(), 0))
+    return float(
+        F.cosine_similarity((moved[0] * weight).flatten(), (target[0] * weight).flatten(), 0)
+    )
 
 
 def _linearized(moved: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -67,7 +67,7 @@ def _read(config: Path, weights: Path, modified: int, device: torch.device) -> B
         raise ValueError(f"{config}: expected {_KNOWN}, found {kind!r}")
     try:
         network, cell, usual_distance = _build(kind, settings, load_file(weights))
-        network(torch.zeros(1, 3, 2 * cell, 2 * cell))
+        network(torch.zeros(1, 3, 2 * cell, 2 * cell, dtype=torch.float32))
     except (SafetensorError, KeyError, AttributeError, RuntimeError) as error:
         raise ValueError(f"{weights}: does not hold a whole {kind}: {error}") from None
     return Backbone(network.to(device), cell, usual_distance)

@@ -49,7 +49,7 @@ def describe_frames(
     shape = scaled_shape(usual, longer, backbone.cell)
     aligner = Aligner(shape, device)
     # What was last seen at each pixel stands in where a frame shows nothing.
-    canvas = torch.zeros(3, *shape, device=device)
+    canvas = torch.zeros(3, *shape, dtype=torch.float32, device=device)
     known = torch.zeros(1, *shape, dtype=torch.bool, device=device)
     # Among pictures with detail, a blank one is a fault of the camera. Among drawings it is not.
     has_detail = detail(typical) > 0.5

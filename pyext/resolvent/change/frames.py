@@ -113,7 +113,10 @@ def same_proportions(shape: Sequence[int], other: Sequence[int]) -> bool:
 
 
 def fitted(
-    pixels: Tensor, shape: Shape, usual: Sequence[int], merit: Callable[[Frame], float] | None = None
+    pixels: Tensor,
+    shape: Shape,
+    usual: Sequence[int],
+    merit: Callable[[Frame], float] | None = None,
 ) -> Frame:
     """At the size `shape`, which frames of the `usual` size fill.
 
@@ -124,7 +127,9 @@ def fitted(
         return _placed(pixels, shape, 1, 1)
     down, across = (own / other for own, other in zip(pixels.shape[1:], usual, strict=True))
     zooms = [1 / max(down, across), 1 / min(down, across), 1]
-    options = [_placed(pixels, shape, across * z, down * z) for z in zooms if z * max(down, across) < 4]
+    options = [
+        _placed(pixels, shape, across * z, down * z) for z in zooms if z * max(down, across) < 4
+    ]
     return options[0] if merit is None else max(options, key=merit)
 
 

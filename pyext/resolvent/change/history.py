@@ -83,7 +83,7 @@ def _pooled(distances: Tensor, since: Tensor) -> Tensor:
     total, weights = torch.zeros_like(distances), torch.zeros_like(distances)
     for (row, down), (column, across) in product(enumerate((1, 2, 1)), repeat=2):
         window = (..., slice(row, row + height), slice(column, column + width))
-        weight = (around_since[window] >= since) * float(down * across)
+        weight = (around_since[window] >= since).to(distances) * (down * across)
         total.addcmul_(around[window], weight)
         weights += weight
     # At an edge, fewer cells are averaged. Counting some that are missing as 0 evens the odds.

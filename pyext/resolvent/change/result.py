@@ -19,7 +19,7 @@ class Change:
     after: int
     """The first frame that shows the change. Any between were skipped or hidden there."""
     score: float
-    """Above the detection's threshold."""
+    """Above the detection's threshold. From a trained model, it is a probability."""
     heatmap: Tensor | None = field(repr=False)
     """(h, w) on a coarse grid over the whole of frame `after`: high where it changed."""
     boxes: list[Box]

@@ -45,9 +45,9 @@ def detect_trained(
                 if core.start <= cut < core.stop:
                     before, after = window[first : cut + 1], window[cut + 1 : last]
                     score = _crossing(probability, cut, first, last)
-                    place = numbers[start + cut : start + cut + 2]
-                    shape = shapes[start + cut + 1]
-                    changes.append(Change(*place, score, *_explain(model, before, after, shape)))
+                    index, later = numbers[start + cut : start + cut + 2]
+                    explanation = _explain(model, before, after, shapes[start + cut + 1])
+                    changes.append(Change(index, later, score, *explanation))
     *curves, scores = torch.cat(parts, dim=1)
     named = dict(zip(CutScores._fields, curves, strict=True))
     return detection(changes, scores, least, named, numbers, stream.length)
@@ -55,7 +55,9 @@ def detect_trained(
 
 @contextmanager
 def _evaluating(model: PairModel) -> Iterator[None]:
-    modes = {part: part.training for part in model.modules()} if isinstance(model, nn.Module) else {}
+    modes = (
+        {part: part.training for part in model.modules()} if isinstance(model, nn.Module) else {}
+    )
     try:
         for part in modes:
             part.training = False

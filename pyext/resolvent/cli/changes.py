@@ -21,6 +21,8 @@ from resolvent.saving import load
 if TYPE_CHECKING:
     from resolvent.cli.changes_frames import FrameFiles
 
+_EMPTY = "blank or wholly ignored"
+
 
 def changes(
     inputs: Annotated[
@@ -98,7 +100,12 @@ def changes(
 
     with progress_bar("Frames", len(files)) as advance, files.reporting(advance):
         found = detect(
-            files, model=trained, features=features, size=size, sensitivity=sensitivity, device=place
+            files,
+            model=trained,
+            features=features,
+            size=size,
+            sensitivity=sensitivity,
+            device=place,
         )
     _announce(found, files)
     report = _report(found, files) | (
@@ -121,9 +128,9 @@ def _report_path(source: Path, output: Path | None) -> Path:
 
 
 def _announce(found: Detection, files: "FrameFiles") -> None:
-    for number in found.skipped:
-        if number not in files.reasons:
-            note(f"{files.paths[number]}: is blank or wholly ignored", "skipped", "yellow")
+    if empty := [files.names[number] for number in found.skipped if number not in files.reasons]:
+        more = f" and {len(empty) - 1} more" if len(empty) > 1 else ""
+        note(f"{empty[0]}{more}: {_EMPTY}", "skipped", "yellow")
     if not found.changes:
         say(f"No change in {len(files) - len(found.skipped)} frames")
     for change in found.changes:
@@ -158,8 +165,7 @@ def _report(found: Detection, files: "FrameFiles") -> dict[str, object]:
         ],
         "frames": files.names,
         "skipped": {
-            files.names[number]: files.reasons.get(number, "blank or wholly ignored")
-            for number in found.skipped
+            files.names[number]: files.reasons.get(number, _EMPTY) for number in found.skipped
         },
         "threshold": found.threshold,
         "scores": list(map(rounded, found.scores.tolist())),
