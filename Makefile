@@ -14,7 +14,8 @@ PYTEST := $(BIN)/python -m pytest -n $(JOBS)
 BENCH_VENV := $(VENV)-bench
 # The tests take it without its requirements, as torchvision would replace torch.
 DEEPINV := deepinv==0.5.0
-BENCH_PEERS := $(DEEPINV) torchvision sigpy==0.1.27 torchdeq==0.1.0 scikit-image
+BENCH_PEERS := $(DEEPINV) torchvision sigpy==0.1.27 torchdeq==0.1.0 scikit-image \
+	opencv-python-headless PyMaxflow ruptures scikit-learn mabwiser
 
 PACKAGE_SOURCES := CMakeLists.txt setup.py pyproject.toml \
 	$(sort $(shell find csrc pyext/resolvent pyext/*.py -name __pycache__ -prune -o -type f ! -name '*.so' -print))
@@ -130,7 +131,7 @@ $(VENV)/.tools: $(VENV)/.dependencies
 # torchvision fixes the version of torch, so the peers get an environment of their own.
 $(BENCH_VENV)/.dependencies: pyproject.toml
 	$(PYTHON) -m venv $(BENCH_VENV)
-	$(BENCH_VENV)/bin/python scripts/requirements.py project plot > $@.txt
+	$(BENCH_VENV)/bin/python scripts/requirements.py project change captions > $@.txt
 	$(BENCH_VENV)/bin/python $(PIP_INSTALL) $(BENCH_PEERS) -r $@.txt
 	touch $@
 

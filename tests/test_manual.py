@@ -23,14 +23,21 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def cases(paths):
+    return [
+        pytest.param(path, id=path.name, marks=[pytest.mark.download] * (path.stem == "changes"))
+        for path in paths
+    ]
+
+
+@pytest.mark.parametrize("page", cases(filter(examples, PAGES)))
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)
     exec(compile("\n".join(examples(page)), page.name, "exec"), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.name)
+@pytest.mark.parametrize("script", cases(sorted(ROOT.glob("examples/*.py"))))
 def test_example_scripts_run_and_end_on_their_best_score(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)

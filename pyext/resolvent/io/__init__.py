@@ -1,4 +1,4 @@
-"""The files that users bring: images, kernels and masks, and MRI scans with their results."""
+"""The files that users bring: images, kernels and masks, scans, displacements and captions."""
 
 from resolvent.io.captioned import (
     CaptionedPairs,
@@ -7,6 +7,7 @@ from resolvent.io.captioned import (
     open_spot_the_diff,
 )
 from resolvent.io.companions import open_maps, open_mask
+from resolvent.io.displacements import read_disparity, read_flow, write_disparity, write_flow
 from resolvent.io.formats import open_array
 from resolvent.io.image_output import write_image
 from resolvent.io.images import Picture, read_image, read_picture
@@ -28,10 +29,14 @@ __all__ = [
     "open_scan",
     "open_spot_the_diff",
     "open_tomography",
+    "read_disparity",
+    "read_flow",
     "read_image",
     "read_kernel",
     "read_mask",
     "read_picture",
+    "write_disparity",
+    "write_flow",
     "write_image",
     "write_slices",
 ]
