@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.grad import conv2d_weight
 
 from resolvent import reference
 from resolvent._features import (
@@ -114,7 +115,7 @@ def _by_weight(call: Any, x: Tensor, y: Tensor) -> Tensor:
     shape = call.shapes["weight"]
     if len(x) == 0:
         return x.new_zeros(shape)
-    return torch.nn.grad.conv2d_weight(padded(x, call.padding), shape, y.to(x.dtype), call.stride)
+    return conv2d_weight(padded(x, call.padding), shape, y.to(x.dtype), call.stride)
 
 
 def _bend(call: Any, direction: Tensor) -> Tensor:
