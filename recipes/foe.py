@@ -15,7 +15,9 @@ import resolvent as rv
 from resolvent.training import Crops, Denoising, Settings, evaluate, train
 from resolvent.variational import Experts, FieldsOfExperts
 
-CREDIT = "384 crops of the Berkeley Segmentation Dataset (Martin et al. 2001), as cut by Chen and Pock"
+CREDIT = (
+    "384 crops of the Berkeley Segmentation Dataset (Martin et al. 2001), as cut by Chen and Pock"
+)
 NOISE_STD, CROP = 25 / 255, 64
 # The solves of a training step are cut short. Validation runs them to their tolerance.
 ITERATIONS = {"tol": 0, "max_iter": 26, "backward_max_iter": 16}
@@ -54,7 +56,9 @@ def learn(
 
     def report(step: int, row: dict | None) -> None:
         if row:
-            print(f"{folder.name} {step}: {row['score']:.3f} dB, {time.process_time():.0f} s of CPU")
+            print(
+                f"{folder.name} {step}: {row['score']:.3f} dB, {time.process_time():.0f} s of CPU"
+            )
 
     return train(
         FieldsOfExperts(experts, NOISE_STD, **ITERATIONS),
@@ -67,6 +71,14 @@ def learn(
         constrain=lambda _: experts.project(),
         groups=[{"params": [experts.filters]}, {"params": [experts.weights], "lr": weights_rate}],
     )
+
+
+def ship(experts: Experts, result: rv.training.Result) -> None:
+    recipe = asdict(SPLINE) | ITERATIONS | {"crop": CROP, "started from": asdict(STUDENT_T)}
+    notes = {"recipe": json.dumps(recipe), "step": result.step, "score": result.score}
+    notes = {key: str(value) for key, value in notes.items()} | {"data": CREDIT}
+    target = Path(__file__).parents[1] / "pyext/resolvent/weights/foe.safetensors"
+    rv.save(FieldsOfExperts(experts, NOISE_STD), target, notes=notes)
 
 
 def main() -> None:
@@ -82,11 +94,7 @@ def main() -> None:
     experts = as_splines(student)
     result = learn(experts, SPLINE, 1e-4, images, options.folder / "spline")
     if options.ship:
-        recipe = asdict(SPLINE) | ITERATIONS | {"crop": CROP, "started from": asdict(STUDENT_T)}
-        notes = {"recipe": json.dumps(recipe), "step": result.step, "score": result.score}
-        notes = {key: str(value) for key, value in notes.items()} | {"data": CREDIT}
-        target = Path(__file__).parents[1] / "pyext/resolvent/weights/foe.safetensors"
-        rv.save(FieldsOfExperts(experts, NOISE_STD), target, notes=notes)
+        ship(experts, result)
 
 
 if __name__ == "__main__":
