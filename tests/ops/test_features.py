@@ -47,7 +47,10 @@ def test_inner_blocks_and_every_border(backend, stride):
 
 
 def test_threads_change_no_bit(device, threads):
-    x, weight = device(single(Draw().real(2, 16, 21, 50))), device(single(Draw().real(16, 16, 3, 3)))
+    x, weight = (
+        device(single(Draw().real(2, 16, 21, 50))),
+        device(single(Draw().real(16, 16, 3, 3))),
+    )
     results = []
     for count in (1, 3):
         threads(count)

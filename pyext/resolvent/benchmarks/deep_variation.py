@@ -13,7 +13,9 @@ def workloads(size: int, device: torch.device) -> Iterator[Workload]:
     weight = (torch.randn(32, 32, 3, 3, generator=seeded) / 17).to(device)
     yield Workload("conv3x3", "32 channels", lambda m: m.conv3x3(x, weight))
     yield Workload(
-        "conv3x3", "activated, with skip", lambda m: m.conv3x3(x, weight, 1, "replicate", True, skip)
+        "conv3x3",
+        "activated, with skip",
+        lambda m: m.conv3x3(x, weight, 1, "replicate", True, skip),
     )
     yield Workload("conv3x3", "stride 2", lambda m: m.conv3x3(x, weight, 2, "replicate"))
     yield Workload(
