@@ -24,7 +24,6 @@ from resolvent.variational.deep_variation_checkpoint import PUBLISHED_NOISE_STD,
 from resolvent.variational.deep_variation_transfer import AnnealedFlow, schedule_for
 from resolvent.variational.flow import Flow
 
-
 # In the published model, such a step is stable and takes out about a tenth of the noise.
 _TRANSFER_STEPS = 10
 
