@@ -114,6 +114,17 @@ def test_derivatives_by_the_data_and_the_noise_level_in_both_modes():
     inputs = y.requires_grad_(), level.requires_grad_()
     assert torch.autograd.gradcheck(model.denoise, inputs, check_forward_ad=True, fast_mode=True)
 
+    def loss(y):
+        return model.denoise(y, 0.1).square().sum()
+
+    assert_near(torch.func.grad(loss)(y), torch.autograd.grad(loss(y), y)[0], 1e-10)
+
+
+def test_a_prior_that_is_not_rescaled_solves_for_data_of_any_size():
+    model, A = FieldsOfExperts(small("l1"), None), OPERATORS["closed form"]()
+    x = 1e20 * Draw().uniform(1, 1, 5, 6)
+    assert_near(model(A(x), A), x, 1e-6)
+
 
 @pytest.mark.parametrize("x", IMAGES.values(), ids=IMAGES)
 @pytest.mark.parametrize("level", [5 / 255, 50 / 255])

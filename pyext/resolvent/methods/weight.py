@@ -43,7 +43,11 @@ class Weight(nn.Module):
         self.name, self.default, self.trainable = name, default, bool(trainable)
         # Even a parameter stays out of the state, whose keys must not depend on the argument.
         vars(self)["initial"] = initial
-        self.log_gain = (nn.Parameter if trainable else nn.Buffer)(torch.zeros(()))
+        if trainable:
+            self.log_gain = nn.Parameter(torch.zeros(()))
+        else:
+            # Unlike nn.Buffer, this works under torch.func, where a model may build its step.
+            self.register_buffer("log_gain", torch.zeros(()))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A starting tensor is the caller's. A copy of it would take its gradient away."""

@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from resolvent._checks import check_count, check_like, over_items, per_item, working_dtype
+from resolvent._experts import times
 from resolvent._patch_grid import check_images
 from resolvent._total_variation import from_planes, to_planes
 from resolvent.convergence import Solution, check_stopping, tolerance
@@ -99,7 +100,8 @@ class FieldsOfExperts(Configured):
                 check_like("x0", x0, start)
                 start = x0.detach().to(start.dtype)
             # Where the noise is below rounding, the data or their smooth fit is the answer.
-            exact = level <= torch.finfo(level.dtype).eps * start.abs().amax((1, 2, 3))
+            rounding = torch.finfo(level.dtype).eps if self.noise_std else 0
+            exact = level <= rounding * start.abs().amax((1, 2, 3))
             unit = torch.where(exact, 1, level / (self.noise_std or 1))
             # The prior ignores constants, and a tolerance should not depend on one either.
             mean = start.mean((2, 3), keepdim=True).expand_as(start)
@@ -112,9 +114,7 @@ class FieldsOfExperts(Configured):
     def _minimise(self, y: Tensor, A: LinearOperator, x: Tensor, weight: Tensor | None) -> Solution:
         step, problem = self._step(A, x, weight), Problem(y, A)
         denoises = type(A) is Identity
-        tol = (
-            tolerance(None, x.dtype) * (1 if denoises else _SLACK) if self.tol is None else self.tol
-        )
+        tol = tolerance(self.tol, x.dtype) * (_SLACK if self.tol is None and not denoises else 1)
         # Where the data say little, nothing outweighs the concave parts of the potentials.
         solution = uncompiled(descend)(
             lambda x: step(x, problem), x.detach(), tol, self.max_iter, denoises
@@ -136,9 +136,7 @@ class FieldsOfExperts(Configured):
         bound = prior.curvature().expand(len(like))
 
         def gradient(x: Tensor) -> Tensor:
-            return (
-                prior.gradient(x) if weight is None else over_items(weight, x) * prior.gradient(x)
-            )
+            return times(prior.gradient(x), weight)
 
         if weight is not None:
             bound = bound * weight.detach()
