@@ -61,17 +61,18 @@ RV_INLINE V within(V t, T bound) {
   return t < -top ? -top : t;
 }
 
-// The potentials with a weight of 1. `Math` has root and log1p. What is not used costs nothing.
+// The potentials with a weight of 1. What a caller does not use costs nothing.
 template <Potential kKind, class T, class Math, class V>
 RV_KERNEL_INLINE Derivatives<V> unit_potential(V t) {
   // Its square is finite in single precision, and both potentials are at their limits there.
   const V bounded = within(t, T(1e18)), square = bounded * bounded;
   if constexpr (kKind == Potential::kStudent) {
-    const V inverse = T(1) / (T(1) + square);
+    const V inverse = Math::inverse(T(1) + square);
     return {T(0.5) * Math::log1p(square), bounded * inverse, inverse * (T(2) * inverse - T(1))};
   } else {
-    const V root = Math::root(T(1) + square), inverse = T(1) / root;
-    return {t * (bounded / (T(1) + root)), bounded * inverse, inverse * inverse * inverse};
+    const V inverse = Math::inverse_root(T(1) + square), root = (T(1) + square) * inverse;
+    return {t * (bounded * Math::inverse(T(1) + root)), bounded * inverse,
+            inverse * inverse * inverse};
   }
 }
 

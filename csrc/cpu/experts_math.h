@@ -12,12 +12,14 @@ struct VectorMath {
   static constexpr int N = kLanes<T>;
   static constexpr bool kSingle = sizeof(T) == 4;
 
-  static RV_INLINE V root(V v) {
+  static RV_INLINE V inverse(V v) { return T(1) / v; }
+
+  static RV_INLINE V inverse_root(V v) {
     V result;
     for (int lane = 0; lane < N; ++lane) {
       result[lane] = kSingle ? __builtin_sqrtf(float(v[lane])) : T(__builtin_sqrt(v[lane]));
     }
-    return result;
+    return inverse(result);
   }
 
   static RV_INLINE Integers integers(V v) { return __builtin_convertvector(v, Integers); }

@@ -23,8 +23,17 @@ using Maps = T[Taps<T>::kCount][kStripRows];
 
 template <class T>
 struct ScalarMath {
-  static __device__ __forceinline__ T root(T v) { return sizeof(T) == 4 ? sqrtf(v) : sqrt(v); }
-  static __device__ __forceinline__ T log1p(T v) { return sizeof(T) == 4 ? log1pf(v) : ::log1p(v); }
+#ifdef __CUDA_ARCH__
+  // One instruction each in single precision, good to two units in the last place.
+  static __device__ __forceinline__ T inverse(T v) {
+    return sizeof(T) == 4 ? __fdividef(1, v) : 1 / v;
+  }
+  static __device__ __forceinline__ T inverse_root(T v) { return rsqrt(v); }
+#else
+  static __device__ __forceinline__ T inverse(T v) { return 1 / v; }
+  static __device__ __forceinline__ T inverse_root(T v) { return T(1 / sqrt(v)); }
+#endif
+  static RV_KERNEL_FUNCTION T log1p(T v) { return sizeof(T) == 4 ? log1pf(v) : ::log1p(v); }
   static __device__ __forceinline__ T whole(T v) { return T(int(v)); }
 };
 
@@ -63,6 +72,7 @@ __device__ __forceinline__ void filter(const Taps<T>* __restrict__ taps, int siz
   for (int b = 0; b < size; ++b) {
     Window<T> window;
     window.start(image + b, pitch);
+#pragma unroll 2
     for (int a = 0; a < size; ++a) {
       window.push(image[(a + kStripRows - 1) * pitch + b]);
       const Taps<T> tap = *taps++;
@@ -78,6 +88,7 @@ __device__ __forceinline__ void add_transposed(const Taps<T>* __restrict__ taps,
 #pragma unroll 1
   for (int b = 0; b < size; ++b) {
     Window<T> window{};
+#pragma unroll 2
     for (int a = 0; a < size; ++a) {
       const Taps<T> tap = *taps++;
       for_maps<T>([&](int k, int row) { window.at[row] += tap.of[k] * maps[k][row]; });
