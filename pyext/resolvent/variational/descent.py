@@ -11,7 +11,8 @@ from resolvent.convergence import ConvergenceWarning, Solution, tolerance, warn_
 from resolvent.solvers import fixed_point
 from resolvent.solvers.linear import item_inner, item_norms
 
-_MOMENTUM = 0.9
+# Nesterov's momentum is k / (k + 3) after k steps. Starting the count here skips its slow start.
+_HEAD_START = 27
 # About twice what Anderson acceleration needs when it works.
 _ANDERSON_ITERATIONS = 100
 
@@ -54,6 +55,7 @@ def _with_momentum(
 ) -> Solution:
     """Nesterov's method, which drops its momentum whenever that points uphill."""
     previous, iterations = x, torch.zeros(len(x), dtype=torch.int64, device=x.device)
+    streak = torch.zeros_like(iterations)
     for done in range(max_iter + 1):
         image = step(x)
         change, travel = image - x, image - previous
@@ -62,7 +64,8 @@ def _with_momentum(
         active = residual > tol
         if done == max_iter or (tol > 0 and not active.any()):
             break
-        momentum = _MOMENTUM * (item_inner(change, travel) > 0).to(residual.dtype)
+        streak = torch.where(item_inner(change, travel) > 0, (streak + 1).clamp(min=_HEAD_START), 0)
+        momentum = (streak / (streak + 3)).to(residual.dtype)
         moved = torch.addcmul(image, over_items(momentum, x), travel)
         x, previous = torch.where(over_items(active, x), moved, x), image
         iterations += active

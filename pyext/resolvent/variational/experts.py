@@ -27,7 +27,7 @@ from resolvent.variational.descent import descend
 # How a denoiser's prior is carried to other operators; chosen on held-out training images.
 _LEAST_NOISE = 0.02  # of the image's contrast
 _LEVEL, _STRENGTH = 0.6, 1.0
-# What an operator leaves open creeps on for thousands of steps, so one digit fewer is asked there.
+# A splitting step is far longer than a gradient step, so one digit fewer is as close to the end.
 _SLACK = 10
 
 
@@ -48,7 +48,7 @@ class FieldsOfExperts(Configured):
         regularizer: Experts | None = None,
         noise_std: float | None = 25 / 255,
         tol: float | None = None,
-        max_iter: int = 2000,
+        max_iter: int = 5000,
         *,
         backward_max_iter: int | None = None,
     ) -> None:
@@ -114,7 +114,9 @@ class FieldsOfExperts(Configured):
     def _minimise(self, y: Tensor, A: LinearOperator, x: Tensor, weight: Tensor | None) -> Solution:
         step, problem = self._step(A, x, weight), Problem(y, A)
         denoises = type(A) is Identity
-        tol = tolerance(self.tol, x.dtype) * (_SLACK if self.tol is None and not denoises else 1)
+        tol = tolerance(self.tol, x.dtype)
+        if self.tol is None and isinstance(step, SplittingStep):
+            tol *= _SLACK
         # Where the data say little, nothing outweighs the concave parts of the potentials.
         solution = uncompiled(descend)(
             lambda x: step(x, problem), x.detach(), tol, self.max_iter, denoises
