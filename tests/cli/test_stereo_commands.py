@@ -26,6 +26,13 @@ def test_disparity_is_in_the_pixels_of_the_input(run, options):
     assert wrong(read_disparity(options[0]), -FLOW[0]) < 0.06
 
 
+def test_swapped_views_are_named_and_never_clipped_into_a_png(run):
+    assert "may be swapped" in run("stereo", "r.png", "l.png", "-o", "d.pfm")
+    assert read_disparity("d.pfm").median() == pytest.approx(-4, abs=0.2)
+    assert "use .pfm" in run("stereo", "r.png", "l.png", "-o", "d.png", status=1)
+    assert not Path("d.png").exists()
+
+
 def test_flow(run):
     run("flow", "l.png", "r.png", "-o", "f.flo", "--max-motion", 14, "--figure", "figure.png")
     assert wrong(read_flow("f.flo"), FLOW) < 0.03

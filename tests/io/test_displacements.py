@@ -39,12 +39,20 @@ def words(path):
         (b"Pf\n3 2\n1.0\n", ">"),
         (b"Pf\r\n3 2\r\n-1.0\r\n", "<"),
         (b"Pf\n# a comment\n3\n2\n-1e0\n", "<"),
+        (b"Pf \n3 2 \n-1.0 \n", "<"),
+        (b"Pf\n3 2\n-1.0\n\n", "<"),
+        (b"Pf\n3 2\n-1,000000\n", "<"),
     ],
 )
 def test_pfm_rows_run_upwards_and_only_the_sign_of_the_scale_counts(tmp_path, header, order):
     data = struct.pack(f"{order}6f", 4, 5, 255.25, 1.5, 2, math.inf)
     (tmp_path / "d.PFM").write_bytes(header + data)
     assert_same(read_disparity(tmp_path / "d.PFM"), DISPARITY)
+
+
+def test_a_line_end_after_the_data_is_ignored(tmp_path):
+    (tmp_path / "d.pfm").write_bytes(b"Pf\r\n1 1\r\n-1\r\n" + struct.pack("<f", 1.5) + b"\r\n")
+    assert read_disparity(tmp_path / "d.pfm").item() == 1.5
 
 
 def test_a_first_sample_that_looks_like_a_line_end_is_kept(tmp_path):
@@ -98,6 +106,8 @@ def test_what_a_png_cannot_hold_is_refused_not_clipped(tmp_path):
         ("a.pfm", b"", "expected a PFM"),
         ("a.pfm", b"Pf\n1 1\n-1\n1234", "expected 3 channels, found 1"),
         ("a.flo", b"PIEH" + struct.pack("<ii", -1, -1) + bytes(8), "claims shape"),
+        ("a.pfm", b"Pf\n1 1\n-1\n12\r\n4", "1 bytes more than its header says"),
+        ("a.flo", b"PIEH" + struct.pack("<ii", 1, 1) + bytes(16), "8 bytes more"),
         ("a.flo", b"PIE", "expected a header"),
     ],
 )

@@ -11,11 +11,12 @@ from resolvent.stereo import disparity, flow
 from stereo_pairs import WALL, box_before_wall, window, wrong
 from support import Draw
 
-pytestmark = pytest.mark.filterwarnings("error:only .* of the images")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 both = pytest.mark.parametrize("estimate", [disparity, flow])
 
 LEFT, RIGHT, _FLOW = box_before_wall((-3, 0), (-12, 0))
 TRUTH = -_FLOW[:, 0]
+RED = torch.tensor([1.0, 0, 0])[:, None, None]
 
 
 @pytest.mark.parametrize("largest", [15, None, 10**9])
@@ -35,8 +36,9 @@ def test_hidden_pixels_take_the_background(largest):
         lambda left, right: (65535 * left, 100 + 4095 * right),
         lambda left, right: (left, right**1.8 * torch.linspace(0.4, 1, 96)),
         lambda left, right: (left.half(), right.bfloat16()),
+        lambda *pair: torch.stack(pair) * RED + 0.01 * Draw().real(2, *LEFT.shape).float(),
     ],
-    ids=["grey", "one grey", "units", "light", "half"],
+    ids=["grey", "one grey", "units", "light", "half", "red light"],
 )
 def test_unlike_images_match(change):
     assert wrong(disparity(*change(LEFT, RIGHT), 15), TRUTH) < 0.03
@@ -62,6 +64,37 @@ def test_two_motions(wall, box, largest):
 def test_swapped_views_are_reported():
     with pytest.warns(UserWarning, match="may be swapped"):
         disparity(RIGHT, LEFT, 15)
+    with pytest.warns(UserWarning, match="negative; left and right may be swapped"):
+        assert disparity(RIGHT, LEFT).median() == pytest.approx(-3, abs=0.2)
+
+
+def test_disparities_of_converging_cameras_change_sign():
+    left, right, truth = box_before_wall((4, 0), (-5, 0))
+    with pytest.warns(UserWarning, match="most disparities are negative"):
+        assert wrong(disparity(left, right), -truth[:, 0]) < 0.03
+    with pytest.warns(UserWarning, match="range"):
+        assert disparity(left, right, 15).min() >= 0
+
+
+def test_a_negative_disparity_too_small_for_the_survey_is_found(monkeypatch):
+    monkeypatch.setattr("resolvent.stereo.views.FINE", 12)
+    left, right, truth = box_before_wall((-3, 0), (2, 0))
+    assert wrong(disparity(left, right), -truth[:, 0]) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("estimate", "box", "largest"),
+    [(disparity, -12, 11), (disparity, -24, 6), (flow, -12, 11), (flow, -16, 4)],
+)
+def test_a_range_too_short_is_reported(estimate, box, largest):
+    first, second, _ = box_before_wall((-3, 0), (box, 0))
+    with pytest.warns(UserWarning, match="outside the search range; leave the range out"):
+        estimate(first, second, largest)
+
+
+def test_a_fast_pan_is_found():
+    u, v = flow(window(WALL), window(WALL, 28, 0))[0, :, :, :64]
+    assert wrong(u, 28) + wrong(v, 0) < 0.05
 
 
 @both

@@ -127,7 +127,10 @@ def _read_flo(path: Path) -> np.ndarray:
     if len(start) < _FLO_HEADER.size or not start.startswith(_FLO_TAG):
         raise ValueError(f"{path}: expected a header that starts {_FLO_TAG!r}, found {start!r}")
     _, width, height = _FLO_HEADER.unpack(start)
-    return read_samples(path, _FLO_HEADER.size, (height, width, 2), np.dtype("<f4"))
+    samples = read_samples(path, _FLO_HEADER.size, (height, width, 2), np.dtype("<f4"))
+    if spare := path.stat().st_size - _FLO_HEADER.size - samples.nbytes:
+        raise ValueError(f"{path}: holds {spare} bytes more than its header says")
+    return samples
 
 
 def _planes(name: str, values: Tensor, leading: tuple[int, ...]) -> Tensor:

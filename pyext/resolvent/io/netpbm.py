@@ -4,6 +4,7 @@ Image libraries multiply a PFM by its header's scale, where Middlebury means onl
 """
 
 import math
+import os
 import re
 from pathlib import Path
 
@@ -13,11 +14,9 @@ from resolvent.io.stored import MAX_LOADED_BYTES, Shape, check_size
 
 _GAP = rb"(?:\s|#[^\n]*\n)+"
 _HEADER = re.compile(
-    rb"(P[fF5])%b(\d{1,9})%b(\d{1,9})%b([-+]?\d+\.?\d*(?:[eE][-+]?\d+)?)\s" % (_GAP, _GAP, _GAP)
+    rb"(P[fF5])%b(\d{1,9})%b(\d{1,9})%b([-+]?\d+[.,]?\d*(?:[eE][-+]?\d+)?)\s" % (_GAP, _GAP, _GAP)
 )
 _HEADER_BYTES = 4096
-# A header written in text mode on Windows ends in two bytes.
-_LINE_END = b"\r\n"
 
 
 def read_netpbm(path: Path) -> np.ndarray:
@@ -28,17 +27,33 @@ def read_netpbm(path: Path) -> np.ndarray:
         raise ValueError(f"{path}: expected a PFM or binary PGM header, found {start[:12]!r}")
     kind, width, height, last = header.groups()
     shape = int(height), int(width), 3 if kind == b"PF" else 1
+    number = float(last.replace(b",", b"."))  # printf follows the locale
     dtype: np.dtype
     if kind == b"P5":
-        dtype = np.dtype("u1" if float(last) < 256 else ">u2")
+        dtype = np.dtype("u1" if number < 256 else ">u2")
     else:
-        dtype = np.dtype("<f4" if float(last) < 0 else ">f4")
+        dtype = np.dtype("<f4" if number < 0 else ">f4")
     offset = header.end()
     spare = path.stat().st_size - offset - math.prod(shape) * dtype.itemsize
-    if spare == 1 and start[offset - 1 : offset + 1] == _LINE_END:
-        offset += 1
+    if spare > 0:
+        offset += _padding(path, start[offset - 1 :], spare)
     values = read_samples(path, offset, shape, dtype)
     return values if kind == b"P5" else values[::-1]
+
+
+def _padding(path: Path, after_header: bytes, spare: int) -> int:
+    """How many of the `spare` bytes precede the data, which may itself look like white space."""
+    blank = len(after_header) - len(after_header.lstrip()) - 1
+    if spare < _HEADER_BYTES:
+        with path.open("rb") as file:
+            file.seek(-spare, os.SEEK_END)
+            end = file.read()
+        # A header's line ends in a line feed; or else in its first white space.
+        line = after_header[: min(blank, spare) + 1].find(b"\n")
+        fits = [lead for lead in {max(line, 0), spare} if lead <= blank and not end[lead:].strip()]
+        if len(fits) == 1:
+            return fits[0]
+    raise ValueError(f"{path}: holds {spare} bytes more than its header says")
 
 
 def read_samples(path: Path, offset: int, shape: Shape, dtype: np.dtype) -> np.ndarray:

@@ -23,6 +23,8 @@ from resolvent.stereo.views import match_views
 _LEAST_CONFIRMED = 0.25
 # Small images are mostly border.
 _LEAST_JUDGED = 64**2
+# A channel is faint under this share of the strongest one's contrast.
+_FAINT = 0.25
 
 
 def disparity(
@@ -31,14 +33,13 @@ def disparity(
     """For rectified images (B, 1 or 3, H, W), the d (B, H, W) such that left(x) ≈ right(x - d).
 
     d is from 0 to `max_disparity`, in fractions of a pixel, and is filled in where the right camera
-    cannot see. Without `max_disparity`, a small copy of each pair gives the range.
+    cannot see. Without `max_disparity`, each pair gets the range it needs, even below 0.
     `model` takes the place of the shipped one. There is no gradient: `joint_loss` trains a model.
     """
     images = check_pair(left=left, right=right)
     reach = None if max_disparity is None else check_count("max_disparity", max_disparity)
     model = _shipped("stereo") if model is None else model
-    advice = "they may be swapped, very noisy or not rectified, or the range may be too short"
-    return _each_pair(match_views, *images, reach, model, 1, advice)[:, 0]
+    return _each_pair(match_views, *images, reach, model, 1)[:, 0]
 
 
 def flow(
@@ -52,8 +53,7 @@ def flow(
     images = check_pair(first=first, second=second)
     reach = None if max_motion is None else check_count("max_motion", max_motion)
     model = _shipped("flow") if model is None else model
-    advice = "they may show different scenes, or the range may be too short"
-    return _each_pair(match_frames, *images, reach, model, 2, advice)
+    return _each_pair(match_frames, *images, reach, model, 2)
 
 
 @functools.cache
@@ -69,7 +69,6 @@ def _each_pair(
     reach: int | None,
     model: Matcher,
     components: int,
-    advice: str,
 ) -> Tensor:
     """One pair at a time, so that memory does not grow with the batch."""
     if not isinstance(model, Matcher):
@@ -85,22 +84,48 @@ def _each_pair(
             fields[item] = math.nan
             continue
         with torch.autocast(first.device.type, enabled=False):
-            fields[item], confirmed = match(model, *_alike(*pair), reach)
-        share = float(confirmed.float().mean())
-        if share < _LEAST_CONFIRMED and height * width >= _LEAST_JUDGED:
-            which = f" of item {item}" if batch > 1 else ""
-            warnings.warn(f"only {share:.0%} of the images{which} match; {advice}", stacklevel=4)
+            found = match(model, *_alike(*pair), reach)
+        fields[item] = found.field[0]
+        if height * width >= _LEAST_JUDGED and (doubt := _doubt(found, reach is not None)):
+            warnings.warn(f"item {item}: {doubt}" if batch > 1 else doubt, stacklevel=4)
     return fields
 
 
+def _doubt(found: Match, has_range: bool) -> str | None:
+    is_stereo = found.field.shape[1] == 1
+    if (share := float(found.confirmed.float().mean())) < _LEAST_CONFIRMED:
+        cause = "be swapped, very noisy or not rectified" if is_stereo else "show different scenes"
+        return f"only {share:.0%} of the images match; they may {cause}, or the range be too short"
+    if found.missed:
+        remedy = "leave the range out, to have it found" if has_range else "give a longer range"
+        return f"at least {found.missed:.0%} of the image lies outside the search range; {remedy}"
+    if is_stereo and found.field.median() < -1:
+        return "most disparities are negative; left and right may be swapped"
+    return None
+
+
 def _alike(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """Standardised, and both grey if either is."""
-    if any(torch.equal(image[:, 1:], image[:, :-1]) for image in (first, second)):
+    """Standardised, and both grey if either has no colour to match by."""
+    if any(_is_grey(image) or _is_tinted(image) for image in (first, second)):
         first, second = _grey(first), _grey(second)
     return standardise(first), standardise(second)
 
 
+def _is_grey(image: Tensor) -> bool:
+    return torch.equal(image[:, 1:], image[:, :-1])
+
+
+def _is_tinted(image: Tensor) -> bool:
+    """As under red light or water, where standardising a channel would only raise its noise."""
+    spread = image.std((2, 3), correction=0)
+    return bool(spread.min() < _FAINT * spread.max())
+
+
 def _grey(image: Tensor) -> Tensor:
-    if torch.equal(image[:, 1:], image[:, :-1]):
+    if _is_grey(image):
         return image[:, :1]
-    return (image * image.new_tensor([0.299, 0.587, 0.114])[:, None, None]).sum(1, keepdim=True)
+    weights = image.new_tensor([0.299, 0.587, 0.114])
+    if _is_tinted(image):
+        weights = image[0].std((1, 2), correction=0)
+        weights = weights / weights.sum()
+    return (image * weights[:, None, None]).sum(1, keepdim=True)

@@ -14,6 +14,8 @@ from resolvent.stereo.networks import EdgeWeights, FeatureNet
 
 # The cost of a match beyond the border: worse than a true one, and better than most false ones.
 UNSEEN = -0.6
+# A true match costs less. Smoothness alone makes two views agree on much that has no match.
+GOOD_COST = -0.7
 
 
 class Matcher(nn.Module):
@@ -45,10 +47,15 @@ class Matcher(nn.Module):
 
 
 def stereo_costs(
-    own: Tensor, other: Tensor, reach: int, is_right: bool = False, unseen: float = UNSEEN
+    own: Tensor,
+    other: Tensor,
+    reach: int,
+    is_right: bool = False,
+    unseen: float = UNSEEN,
+    least: int = 0,
 ) -> Tensor:
-    """(B, reach + 1, H, W), from the features of the two views."""
-    return correlate(-own, other, reach + 1, reverse=is_right, outside=unseen)
+    """(B, L, H, W) for the disparities from `least` to `reach`, from the two views' features."""
+    return correlate(-own, other, reach - least + 1, least, is_right, unseen)
 
 
 def motion_costs(own: Tensor, other: Tensor, reach: int, unseen: float = UNSEEN) -> Tensor:

@@ -8,8 +8,9 @@ from torch import Tensor
 
 from resolvent.stereo import refine
 from resolvent.stereo.images import resize, resize_field, shrunk, warp
-from resolvent.stereo.matcher import Matcher, motion_costs
+from resolvent.stereo.matcher import GOOD_COST, Matcher, motion_costs
 from resolvent.stereo.memory import check_memory
+from resolvent.stereo.survey import COARSE, FINE, Survey, notable, small_copies
 
 # Both components' costs, and a copy or the solver's messages, and the search's choices.
 _VOLUMES = 6
@@ -25,13 +26,16 @@ _OUTLIER = 0.8
 
 
 def match_frames(model: Matcher, first: Tensor, second: Tensor, reach: int | None) -> refine.Match:
+    wide = _survey(model, first, second, COARSE, 1 / 2)
     if reach is None:
-        reach = _find_reach(model, first, second)
+        reach = _survey(model, first, second, FINE, 1 / 5).reach()
+        if wide.share_outside(-reach, reach):
+            reach = wide.reach()
     reach = min(reach, max(first.shape[2:]) - 1)
     factor = max(1, (first[0, 0].numel() * (2 * reach + 1) ** 2 / _MOST_COMPARISONS) ** 0.25)
     size = shrunk(first, factor)
     small = resize(first, size)
-    field, valid = _both_ways(model, small, resize(second, size), math.ceil(reach / factor))
+    field, valid, _ = _both_ways(model, small, resize(second, size), math.ceil(reach / factor))
     field = refine.fill_by_colour(field, small, valid)
     field = refine.weighted_median(field, small, valid, ~valid | refine.outlines(field))
 
@@ -43,29 +47,33 @@ def match_frames(model: Matcher, first: Tensor, second: Tensor, reach: int | Non
         field = _polish(
             resize(first, size), resize(second, size), resize_field(field, size), trusted
         )
-    return refine.Match(field, trusted > 0)
+    # Polishing follows a surface a little way out of the range, where a small copy cannot tell.
+    beyond = notable((trusted > 0) & (field.abs().amax(1, keepdim=True) > reach + 0.5))
+    return refine.Match(field, trusted > 0, max(beyond, wide.share_outside(-reach, reach)))
 
 
-def _both_ways(model: Matcher, first: Tensor, second: Tensor, reach: int) -> tuple[Tensor, Tensor]:
-    """The flow in whole pixels, and where the flow back agrees."""
+def _both_ways(model: Matcher, first: Tensor, second: Tensor, reach: int) -> refine.Labels:
     check_memory(first, 2 * reach + 1, _VOLUMES)
 
-    def solve(image: Tensor, own: Tensor, other: Tensor) -> Tensor:
-        weights = model.edges(image).expand(2, -1, -1, -1)
-        return model.crf(motion_costs(own, other, reach), weights).labels[None].to(image) - reach
+    def solve(image: Tensor, own: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
+        costs, weights = motion_costs(own, other, reach), model.edges(image).expand(2, -1, -1, -1)
+        labels = model.crf(costs, weights).labels
+        good = (costs.gather(1, labels[:, None]) < GOOD_COST).all(0, keepdim=True)
+        return labels[None].to(image) - reach, good
 
     features = model.features(first), model.features(second)
-    forward, backward = solve(first, *features), solve(second, *reversed(features))
+    (forward, good), (backward, _) = solve(first, *features), solve(second, *reversed(features))
     returning, inside = warp(backward, forward, "nearest")
-    return forward, inside & ((forward + returning).abs().amax(1, keepdim=True) <= 1)
+    valid = inside & ((forward + returning).abs().amax(1, keepdim=True) <= 1)
+    return refine.Labels(forward, valid, good)
 
 
-def _find_reach(model: Matcher, first: Tensor, second: Tensor) -> int:
-    """Searches a fifth of the side of a small copy."""
-    size = shrunk(first, max(1, math.sqrt(first[0, 0].numel() / refine.SURVEY_PIXELS)))
-    reach = min(math.ceil(math.sqrt(size[0] * size[1]) / 5), max(size) - 1)
-    field, valid = _both_ways(model, resize(first, size), resize(second, size), reach)
-    return refine.reach_of(field, valid, first.shape[3] / size[1])
+def _survey(model: Matcher, first: Tensor, second: Tensor, side: int, share: float) -> Survey:
+    """Searches this `share` of the side of a small copy."""
+    small = small_copies(first, second, side)
+    height, width = small[0].shape[2:]
+    reach = min(math.ceil(math.sqrt(height * width) * share), max(height, width) - 1)
+    return Survey(_both_ways(model, *small, reach), first.shape[3] / width)
 
 
 def _polish(first: Tensor, second: Tensor, field: Tensor, trusted: Tensor) -> Tensor:

@@ -19,21 +19,22 @@ _MEDIANS_AT_ONCE = 2**12
 # One pixel's distance counts as this change in colour.
 _STEP_LENGTH = 0.02
 _MOMENTUM = 0.8
-SURVEY_PIXELS = 128**2
-"""The size of the copy on which a search range is chosen."""
+
+
+class Labels(NamedTuple):
+    field: Tensor
+    """In whole pixels."""
+    valid: Tensor
+    """Where matching the other way agrees."""
+    good: Tensor
+    """Where the two ends look alike."""
 
 
 class Match(NamedTuple):
     field: Tensor
     confirmed: Tensor
-    """Where matching the other way agrees."""
-
-
-def reach_of(field: Tensor, valid: Tensor, factor: float) -> int:
-    """A search range for images `factor` times larger. Chance agreements come in specks."""
-    solid = valid & ~outlines(field)
-    solid = F.avg_pool2d(solid.to(field), 3, 1, 1, count_include_pad=False) == 1
-    return math.ceil(factor * (1.1 * float((field.abs() * solid).max()) + 2))
+    missed: float
+    """The share of the image that is known to lie outside the range searched."""
 
 
 def nearest_valid(valid: Tensor, axis: int) -> tuple[Tensor, Tensor]:
