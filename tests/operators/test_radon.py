@@ -158,3 +158,14 @@ def test_mistakes_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_fbp_follows_a_geometry_that_changes_in_place():
+    A = rv.Radon(torch.linspace(0, 6, 20), (16, 16))
+    y = torch.rand(1, 1, 20, A.detectors, generator=torch.Generator().manual_seed(0))
+    A.fbp(y)
+    for tensor in A.angles, A.center:
+        tensor.data *= 0.9
+        for filter in "ramp", "hann":
+            fresh = rv.Radon(A.angles, A.size, A.center)
+            assert torch.equal(A.fbp(y, filter), fresh.fbp(y, filter))

@@ -9,7 +9,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from resolvent import ops
+from resolvent._checks import real_dtype
 from resolvent._projection import check_sinogram, geometry_dtype
+from resolvent.operators.memo import Memo
 
 # Windows on the ramp, over frequencies from 0 to 1/2.
 FILTERS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -27,18 +29,35 @@ _BLEND_BINS = 32
 
 
 def filtered_back_projection(
-    y: Tensor, angles: Tensor, size: tuple[int, int], center: Tensor, filter: str, truncated: bool
+    y: Tensor,
+    angles: Tensor,
+    size: tuple[int, int],
+    center: Tensor,
+    filter: str,
+    truncated: bool,
+    memo: Memo,
 ) -> Tensor:
+    """`memo` keeps the weights and the filter, which cost a small scan more than all the rest."""
     if filter not in FILTERS:
         raise ValueError(f"filter: expected one of {', '.join(FILTERS)}, got {filter!r}")
     y = y.to(check_sinogram(y, angles, center, size))
     precise = geometry_dtype(y.device)
     center = center.to(precise)
-    y = y * _ray_weights(angles.to(precise), center, y.shape[3]).to(y.real.dtype)
+    real, detectors = real_dtype(y.dtype), y.shape[3]
+    geometry = torch.cat([angles.to(precise), center.flatten()])
+
+    def weights() -> Tensor:
+        return _ray_weights(angles.to(precise), center, detectors).to(real)
+
+    def response(length: int) -> Tensor:
+        key = filter, length, real
+        return memo.get(geometry, key, lambda: _response(length, filter, y.device).to(real))
+
+    y = y * memo.get(geometry, (y.shape[2:], real), weights)
     # A filtered view does not end where the detector does. Without its tails, pixels that some
     # views miss come out too bright.
     margin = math.ceil(math.hypot(*size) / 2) + 1
-    filtered = _filtered(y, FILTERS[filter], margin, truncated)
+    filtered = _filtered(y, response, margin, truncated)
     return ops.radon_adjoint(filtered, angles, size, center + margin)
 
 
@@ -85,13 +104,11 @@ def _ray_weights(angles: Tensor, center: Tensor, detectors: int) -> Tensor:
     return (1 - lead.abs()) * half.shares[:, None] + lead.clamp(min=0) * full.shares[:, None]
 
 
-def _filtered(
-    y: Tensor, window: Callable[[Tensor], Tensor], margin: int, truncated: bool
-) -> Tensor:
+def _filtered(y: Tensor, response: Callable[[int], Tensor], margin: int, truncated: bool) -> Tensor:
     """The views convolved with the windowed ramp, with `margin` more bins on each side."""
     if y.is_complex():
         return torch.complex(
-            *(_filtered(part, window, margin, truncated) for part in (y.real, y.imag))
+            *(_filtered(part, response, margin, truncated) for part in (y.real, y.imag))
         )
     fade = min(margin, y.shape[3] // 2) if truncated else 0
     if fade:
@@ -103,10 +120,12 @@ def _filtered(
         return y
     count = y.shape[3]
     length = _fast_length(2 * (count - margin + fade))
-    response = _ramp(length, y.device) * window(
-        torch.fft.rfftfreq(length, device=y.device, dtype=geometry_dtype(y.device))
-    )
-    return torch.fft.irfft(torch.fft.rfft(y, length) * response.to(y.dtype), length)[..., :count]
+    return torch.fft.irfft(torch.fft.rfft(y, length) * response(length), length)[..., :count]
+
+
+def _response(length: int, filter: str, device: torch.device) -> Tensor:
+    frequencies = torch.fft.rfftfreq(length, device=device, dtype=geometry_dtype(device))
+    return _ramp(length, device) * FILTERS[filter](frequencies)
 
 
 def _ramp(length: int, device: torch.device) -> Tensor:

@@ -62,8 +62,10 @@ class Memo:
 
     def get(self, source: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
         """compute(), which may depend on `source` and `key` only."""
-        if not is_constant(source):
-            return compute()
+        return self.tabulated(source, key, compute) if is_constant(source) else compute()
+
+    def tabulated(self, source: Tensor, key: Hashable, compute: Callable[[], T]) -> T:
+        """`get`, for a source that is known to be constant."""
         seen, tables = self.state
         if seen is None or seen.dtype != source.dtype or not torch.equal(seen, source):
             tables = {}

@@ -9,6 +9,7 @@ from torch import Tensor
 from resolvent import _projection, ops
 from resolvent.operators.base import LinearOperator
 from resolvent.operators.fbp import filtered_back_projection
+from resolvent.operators.memo import Memo
 
 
 class Radon(LinearOperator):
@@ -38,6 +39,7 @@ class Radon(LinearOperator):
         _projection.check_views(angles, center, angles.device)
         self.hold("angles", angles)
         self.hold("center", center)
+        self._memo = Memo()
 
     def config(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("angles", "size", "center", "detectors")}
@@ -60,7 +62,9 @@ class Radon(LinearOperator):
         the detector the projections are taken as zero, or, if `truncated`, as fading slowly.
         """
         self._check_sinogram(y)
-        return filtered_back_projection(y, self.angles, self.size, self.center, filter, truncated)
+        return filtered_back_projection(
+            y, self.angles, self.size, self.center, filter, truncated, self._memo
+        )
 
     def example_input(self) -> Tensor:
         return self.angles.new_zeros((1, 1, *self.size), dtype=torch.float32)
