@@ -18,7 +18,7 @@ def check_tensor(name: str, value: object, device: torch.device | None = None) -
 
 def check_data(name: str, value: Tensor, device: torch.device | None = None) -> None:
     check_tensor(name, value, device)
-    if not (value.dtype.is_complex or value.dtype.is_floating_point):
+    if not (value.dtype.is_floating_point or value.dtype.is_complex):
         raise TypeError(f"{name}: expected a floating-point or complex dtype, got {value.dtype}")
 
 
@@ -62,7 +62,7 @@ def real_dtype(dtype: torch.dtype) -> torch.dtype:
 def per_item(name: str, weight: float | Tensor, data: Tensor, dtype: torch.dtype) -> Tensor:
     """A weight that is not negative, as one value for each batch item of `data`."""
     batch, dtype = data.shape[0], real_dtype(dtype)
-    if isinstance(weight, Real):
+    if isinstance(weight, (float, Real)):  # the abstract class is slow to ask
         if not 0 <= float(weight) <= torch.finfo(dtype).max:
             raise ValueError(f"{name}: expected a finite number that is not negative, got {weight}")
         return torch.full((batch,), float(weight), dtype=dtype, device=data.device)

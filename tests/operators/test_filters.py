@@ -222,3 +222,14 @@ def test_shake_kernel():
     assert kernel.min() == 0
     assert kernel.sum() == pytest.approx(1)
     assert moments(kernel)[0].abs().max() < 1e-4
+
+
+def test_a_circular_solve_follows_lam_and_can_be_differentiated_after_inference():
+    A = rv.Blur(rv.shake_kernel(5, seed=0), (12, 9))
+    y, z = torch.rand(2, 2, 1, 12, 9, generator=torch.Generator().manual_seed(0))
+    for lam in 0.1, 0.01, 0.1:
+        with torch.inference_mode():
+            quick = rv.data_consistency(A, y, z, lam)
+        rv.data_consistency(A, y, z.clone().requires_grad_(), lam).sum().backward()
+        general = rv.data_consistency(A, y, z, torch.tensor(lam, requires_grad=True))
+        torch.testing.assert_close(quick, general.detach(), rtol=0, atol=1e-6)

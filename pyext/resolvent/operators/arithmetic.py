@@ -23,10 +23,10 @@ def check_shape(
 ) -> None:
     """A name in `expected` stands for any size."""
     check_data(name, data, device)
-    if data.ndim != len(expected) or any(
-        not isinstance(size, str) and size != actual
-        for size, actual in zip(expected, data.shape, strict=True)
-    ):
+    fits = data.ndim == len(expected)
+    for size, actual in zip(expected, data.shape, strict=False):
+        fits = fits and (isinstance(size, str) or size == actual)
+    if not fits:
         shape = ", ".join(str(size) for size in expected)
         raise ValueError(f"{name}: expected shape ({shape}), got {tuple(data.shape)}")
 

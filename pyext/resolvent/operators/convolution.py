@@ -10,6 +10,7 @@ from resolvent._checks import check_data, check_like, real_dtype, working_dtype
 from resolvent._fourier import transform
 from resolvent.operators.arithmetic import check_shape, check_sizes, in_double, unless_shared
 from resolvent.operators.boundary import Axis, check_padding, is_periodic
+from resolvent.operators.circulant_step import CirculantStep
 from resolvent.operators.gram import GramOperator, shifted, spectral_gains
 from resolvent.operators.memo import Memo, T, is_constant
 from resolvent.operators.separable import AxisFilter, Separable, factors
@@ -96,6 +97,8 @@ class Convolution(GramOperator):
         return kernel.new_zeros((*kernel.shape[:2], *self.size), dtype=working_dtype(kernel))
 
     def has_closed_form(self) -> bool:
+        if self._circulant:
+            return True
         separable = self._separable()
         return separable.has_closed_form() if separable else self._periodic
 
@@ -125,7 +128,7 @@ class Convolution(GramOperator):
             return super().closed_data_consistency(y, z, lam)
         check_like("y", y, z)
         # Three transforms, not four. As z itself goes through none, a large lam returns it intact.
-        for_y, for_z = self._for_lam("correction", z, lam, self._correction)
+        for_y, for_z = self._step(z, lam) or self._for_lam("correction", z, lam, self._correction)
         return z + ops.fft_filter(y, for_y, self.size[1], *self.size, z, for_z)
 
     def extra_repr(self) -> str:
@@ -193,6 +196,17 @@ class Convolution(GramOperator):
             return self._conjugate_spectrum(like) * spectral_gains(self._eigenvalues(like), lam)
         gains = spectral_gains(self._aliased_power(like), lam).tile(self.stride, self.stride)
         return self._conjugate_spectrum(like) * stored_part(gains, like)
+
+    def _step(self, like: Tensor, lam: Tensor) -> tuple[Tensor, ...] | None:
+        """`_correction` by a quicker way, where that applies."""
+
+        def compute() -> CirculantStep:
+            return CirculantStep(self._conjugate_spectrum(like), self._eigenvalues(like))
+
+        kernel = self._tensor()
+        if not (is_constant(kernel) and is_constant(lam)):
+            return None
+        return self._memo.tabulated(kernel, ("step", like.dtype), compute).filters(lam)
 
     def _correction(self, like: Tensor, lam: Tensor) -> tuple[Tensor, Tensor]:
         """The filters that take y and z to the step from z, for a circulant."""

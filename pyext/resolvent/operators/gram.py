@@ -67,12 +67,18 @@ def spectral_gains(powers: Tensor, lam: Tensor) -> Tensor:
 
     They are exact enough to stay unless lam is tiny too, and the kernel's derivative needs them.
     """
-    peak, total = _peak(powers), shifted(powers, lam)
-    if is_constant(peak) and min(lam.tolist(), default=0) > NULL_EIGENVALUE * float(peak.sum()):
+    total = shifted(powers, lam)
+    if is_constant(powers.detach()) and min(lam.tolist(), default=0) > harmless_lam(powers):
         return total.reciprocal()
+    peak = _peak(powers)
     floor = NULL_EIGENVALUE * peak
     noise = _FFT_NOISE * peak if powers.dtype == torch.float64 else floor
     return total.masked_fill((total <= floor) & (powers <= noise), torch.inf).reciprocal()
+
+
+def harmless_lam(powers: Tensor) -> float:
+    """Above this, no gain need be set to zero."""
+    return NULL_EIGENVALUE * float(_peak(powers).sum())
 
 
 def _weight(lam: Tensor, eigenvalues: Tensor) -> Tensor:
