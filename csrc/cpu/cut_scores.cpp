@@ -1,6 +1,6 @@
 #include "common/cut_scores.h"
 
-#include "cpu/simd.h"
+#include "cpu/ragged.h"
 #include "cpu/team.h"
 
 namespace rv::RV_TARGET {
@@ -11,25 +11,38 @@ constexpr int64_t kStrip = 4;
 // What an edge costs besides its features, in vector operations.
 constexpr int64_t kEdgeWork = 16;
 
-// Sums term(read), where read(array) gives the next vector or, at the end, the next element: a
-// partial vector would stall each of these short sums. Stretches keep rounding from growing.
+// Sums term(read), where read(array) gives the next vector, or the next element of an array that
+// is shorter than one. A partial load would stall each of these short sums, so the last vector
+// moves back instead. Stretches keep rounding from growing.
 template <class T, class Term>
 RV_KERNEL_INLINE T sum_over(int64_t size, Term term) {
   constexpr int64_t kStretch = 4096;
-  const int64_t whole = size - size % kLanes<T>;
-  double sum = 0;
-  for (int64_t start = 0; start < whole; start += kStretch) {
-    sum += lane_sum<T>(sum_vectors<T>(smaller(kStretch, whole - start), [&](int64_t i, int) {
-      return term([&](const T* array) { return load(array + start + i); });
-    }));
+  constexpr int N = kLanes<T>;
+  if (size < N) {
+    T sum = 0;
+    for (int64_t i = 0; i < size; ++i) sum += term([&](const T* array) { return array[i]; });
+    return sum;
   }
-  T rest = 0;
-  for (int64_t i = whole; i < size; ++i) rest += term([&](const T* array) { return array[i]; });
-  return T(sum + rest);
+  const auto at = [&](int64_t i) { return term([&](const T* array) { return load(array + i); }); };
+  const auto total = [](Vec<T> v) {
+    return join_lanes<T>(v, [](Vec<T> a, Vec<T> b) { return a + b; })[0];
+  };
+  const int64_t whole = (size - 1) / N * N;
+  Vec<T> last = lane_numbers<T>() >= T(whole + N - size) ? at(size - N) : Vec<T>{};
+  if (whole <= 4 * N) {
+    for (int64_t i = 0; i < whole; i += N) last += at(i);
+    return total(last);
+  }
+  double sum = 0;
+  for (int64_t start = 0; start < whole; start += kStretch, last = Vec<T>{}) {
+    sum += total(last + sum_vectors<T>(smaller(kStretch, whole - start),
+                                       [&](int64_t i, int) { return at(start + i); }));
+  }
+  return T(sum);
 }
 
 template <class T>
-RV_KERNEL_FUNCTION Normalizer<T> normalizer_of(const T* features, int64_t depth) {
+RV_KERNEL_INLINE Normalizer<T> normalizer_of(const T* features, int64_t depth) {
   return find_normalizer<T>([&](T prescale) {
     return sum_over<T>(depth, [&](auto read) {
       const auto value = read(features) * prescale;
@@ -38,41 +51,66 @@ RV_KERNEL_FUNCTION Normalizer<T> normalizer_of(const T* features, int64_t depth)
   });
 }
 
-// Calls body(i) for each element, vectorised, and meanwhile fetches the next pair's features.
+// Calls body(i) for the fewer than 2 × kRun elements from `done` on, in runs of fixed lengths.
+template <int kRun, class Body>
+RV_KERNEL_INLINE void for_rest(int64_t done, int64_t depth, Body body) {
+  if (depth & kRun) {
+#pragma omp simd
+    for (int i = 0; i < kRun; ++i) body(done + i);
+    done += kRun;
+  }
+  if constexpr (kRun > 1) for_rest<kRun / 2>(done, depth, body);
+}
+
+// Calls body(i) for each element, vectorised, and meanwhile fetches the next column's features.
 // The compiler converts between floats and doubles better from a plain loop than from vectors.
-template <class T, class Body>
-RV_KERNEL_INLINE void for_features(const T* features, int64_t depth, Body body) {
+template <int kRows, class T, class Body>
+RV_KERNEL_INLINE void for_features(const T* features, int64_t depth, int64_t pitch, Body body) {
   constexpr int kLine = kCacheLine / sizeof(T);
   int64_t done = 0;
   for (; done + kLine <= depth; done += kLine) {
-    prefetch(features + depth + done);
+    for (int r = 0; r < kRows; ++r) prefetch(features + r * pitch + depth + done);
 #pragma omp simd
     for (int i = 0; i < kLine; ++i) body(done + i);
   }
-  for (; done < depth; ++done) body(done);
+  for_rest<kLine / 2>(done, depth, body);
 }
 
-template <class T>
-RV_KERNEL_FUNCTION void add_edge(const CutSums<T>& op, int64_t item, int64_t row, int64_t column,
-                                 double* sums) {
-  const PairBlock<T>& block = op.block;
-  const int64_t pair = block.pair(item, row, column);
+// Adds the edges of kRows rows from `top` in one column. Their norms are found side by side, and
+// the column's sums are read and written once.
+template <int kRows, class T>
+RV_KERNEL_FUNCTION void add_edges(const CutSums<T>& op, int64_t item, int64_t top, int64_t column,
+                                  double* sums) {
+  const PairBlock<T> block = op.block;
+  const int64_t pair = block.pair(item, top, column), width = block.width();
+  const int64_t pitch = block.columns * block.depth;
   const T* features = block.features + pair * block.depth;
-  double* earlier = sums + row * block.width();
-  double* later = sums + block.frame_of(column) * block.width();
-  const Normalizer<T> normalize = normalizer_of(features, block.depth);
-  const double change = op.change[pair];
-  const bool is_step = block.is_step(item, row, column);
+  double* earlier = sums + top * width;
+  double* later = sums + block.frame_of(column) * width;
+  Normalizer<T> normalize[kRows];
+  for (int r = 0; r < kRows; ++r) normalize[r] = normalizer_of(features + r * pitch, block.depth);
+  double net[kOutChange] = {};
+#pragma GCC unroll 4
+  for (int r = 0; r < kRows; ++r) {
+    const double change = op.change[pair + r * block.columns];
+    const bool is_step = block.is_step(item, top + r, column);
 #pragma GCC unroll 8
-  for (int tally = 0; tally <= kStep; ++tally) {
-    const double value = tally_of_edge(tally, change, normalize.inverse != 0, is_step);
-    earlier[tally] += value;
-    if (is_net(tally)) later[tally] -= value;
+    for (int tally = 0; tally <= kStep; ++tally) {
+      const double value = tally_of_edge(tally, change, normalize[r].inverse != 0, is_step);
+      earlier[r * width + tally] += value;
+      if (is_net(tally)) net[tally] += value;
+    }
   }
-  for_features(features, block.depth, [&](int64_t i) {
-    const double unit = normalize(features[i]);
-    earlier[kTallies + i] += unit;
-    later[kTallies + i] -= unit;
+  for (int tally = 0; tally < kOutChange; ++tally) later[tally] -= net[tally];
+  for_features<kRows>(features, block.depth, pitch, [&](int64_t i) {
+    double all = later[kTallies + i];
+#pragma GCC unroll 4
+    for (int r = 0; r < kRows; ++r) {
+      const double unit = normalize[r](features[r * pitch + i]);
+      earlier[r * width + kTallies + i] += unit;
+      all -= unit;
+    }
+    later[kTallies + i] = all;
   });
 }
 
@@ -82,15 +120,13 @@ Schedule schedule_strips(const Context& context, const PairBlock<T>& block) {
           block.rows * block.columns * (kEdgeWork + block.depth / kLanes<T>)};
 }
 
-// Calls body(row, column) over this member's strips. They are dealt out in turn, because earlier
+// Calls body(rows, column) over this member's strips. They are dealt out in turn, because earlier
 // rows have more edges.
 template <class T, class Body>
-RV_KERNEL_INLINE void for_pairs(const PairBlock<T>& block, Team team, Body body) {
+RV_KERNEL_INLINE void for_strips(const PairBlock<T>& block, Team team, Body body) {
   for (int64_t top = team.rank * kStrip; top < block.rows; top += team.size * kStrip) {
     const int64_t bottom = smaller(top + kStrip, block.rows);
-    for (int64_t column = 0; column < block.columns; ++column) {
-      for (int64_t row = top; row < bottom; ++row) body(row, column);
-    }
+    for (int64_t column = 0; column < block.columns; ++column) body(Range{top, bottom}, column);
   }
 }
 
@@ -106,8 +142,15 @@ void cut_sums(Context& context, const CutSums<T>& op) {
       double* total = op.sums + item * size;
       double* sums = copies[team.rank] = team.rank == 0 ? total : copy;
       std::memset(sums, 0, size * sizeof(double));
-      for_pairs(block, team, [&](int64_t row, int64_t column) {
-        if (block.is_edge(item, row, column)) add_edge(op, item, row, column, sums);
+      for_strips(block, team, [&](Range rows, int64_t column) {
+        if (rows.begin >= block.frame_of(column)) return;
+        int edges = 0;
+        for (int64_t row = rows.begin; row < rows.end; ++row)
+          edges += block.is_edge(item, row, column);
+        if (edges == kStrip) return add_edges<kStrip>(op, item, rows.begin, column, sums);
+        for (int64_t row = rows.begin; row < rows.end; ++row) {
+          if (block.is_edge(item, row, column)) add_edges<1>(op, item, row, column, sums);
+        }
       });
       team.sync();
       const Range part = team.share(size);
@@ -138,12 +181,12 @@ RV_KERNEL_FUNCTION void write_pair_gradients(const CutSumsBackward<T>& op, int64
     std::memset(gradient, 0, depth * sizeof(T));
     return;
   }
-  for_features(features, depth,
-               [&](int64_t i) { gradient[i] = T(earlier[kTallies + i] - later[kTallies + i]); });
+  for_features<1>(features, depth, 0,
+                  [&](int64_t i) { gradient[i] = T(earlier[kTallies + i] - later[kTallies + i]); });
   // Only the part across the unit vector turns it.
   const T along =
       sum_over<T>(depth, [&](auto read) { return normalize(read(features)) * read(gradient); });
-  for_features(features, depth, [&](int64_t i) {
+  for_features<1>(features, depth, 0, [&](int64_t i) {
     gradient[i] = normalize(gradient[i] - along * normalize(features[i]));
   });
 }
@@ -152,8 +195,10 @@ template <class T>
 void cut_sums_backward(Context& context, const CutSumsBackward<T>& op) {
   schedule_strips(context, op.block).run(context, [&](Team team, Arena&, Arena&) {
     return [&, team](int64_t item) {
-      for_pairs(op.block, team,
-                [&](int64_t row, int64_t column) { write_pair_gradients(op, item, row, column); });
+      for_strips(op.block, team, [&](Range rows, int64_t column) {
+        for (int64_t row = rows.begin; row < rows.end; ++row)
+          write_pair_gradients(op, item, row, column);
+      });
     };
   });
 }
