@@ -168,7 +168,15 @@ inline void whitened_draw(py::handle table, py::handle whitener, int64_t rows, d
                         call.view<double>(weights, "weights", {features})});
 }
 
+inline void invert_lower(py::handle lower, py::handle inverse) {
+  const int64_t size = py::len(lower);
+  ArrayCall call;
+  call.run(InvertLower{size, call.view<const double>(lower, "lower", {size, size}),
+                       call.view<double>(inverse, "inverse", {size, size})});
+}
+
 inline void bind_relevance(py::module_& m) {
+  m.def("invert_lower", &invert_lower);
   m.def("relevance_fit", &relevance_fit);
   m.def("relevance_draw", &relevance_draw);
   m.def("whitened_append", &whitened_append);

@@ -43,4 +43,14 @@ void run(Tag, Context& context, const WhitenedDraw& op) {
   }
 }
 
+void run(Tag, Context&, const InvertLower& op) {
+  for (int64_t i = 0; i < op.size; ++i) {
+    const double* given = op.lower + i * op.size;
+    double* row = op.inverse + i * op.size;
+    combine(given, 1, op.inverse, i, op.size, row);
+    row[i] = -1;
+    for (int64_t k = 0; k <= i; ++k) row[k] /= -given[i];
+  }
+}
+
 }  // namespace rv::RV_TARGET

@@ -66,12 +66,19 @@ struct WhitenedDraw {
   double* weights;      // (features,): the prior mean in, the draw out
 };
 
+struct InvertLower {
+  int64_t size;
+  const double* lower;  // (size, size), with no zero on its diagonal
+  double* inverse;      // (size, size)
+};
+
 #define RV_DECLARE_RELEVANCE_IN(target)                   \
   namespace target {                                      \
   void run(Tag, Context& context, const RelevanceFit&);   \
   void run(Tag, Context& context, const RelevanceDraw&);  \
   void run(Tag, Context& context, const WhitenedAppend&); \
   void run(Tag, Context& context, const WhitenedDraw&);   \
+  void run(Tag, Context& context, const InvertLower&);    \
   }
 RV_DECLARE_RELEVANCE_IN(baseline)
 RV_DECLARE_RELEVANCE_IN(avx2)

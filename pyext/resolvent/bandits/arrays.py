@@ -54,17 +54,22 @@ def check_finite(name: str, values: Array) -> None:
         )
 
 
+def is_moderate(values: Array) -> bool:
+    """A quick test that implies `check_finite`."""
+    return float(np.vdot(values, values)) <= LARGEST**2
+
+
 def joined(features: Array, targets: Array, names: tuple[str, str]) -> Array:
     """The finite rows [X y], for features (dim,) or (n, dim)."""
     count = len(features) if features.ndim == 2 else 1
-    if targets.shape not in ((count,), (count, 1)) and (count, targets.ndim) != (1, 0):
+    if (count, targets.ndim) != (1, 0) and targets.shape not in ((count,), (count, 1)):
         raise ValueError(
             f"{names[1]}: expected shape ({count},), one for each row of {names[0]}, "
             f"got {targets.shape}"
         )
     rows = np.empty((count, features.shape[-1] + 1))
-    rows[:, :-1], rows[:, -1:] = features, targets.reshape(count, 1)
-    if not np.vdot(rows, rows) <= LARGEST**2:
+    rows[:, :-1], rows[:, -1] = features, targets[:, 0] if targets.ndim == 2 else targets
+    if not is_moderate(rows):
         check_finite(names[0], features)
         check_finite(names[1], targets)
     return rows

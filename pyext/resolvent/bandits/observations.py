@@ -176,9 +176,10 @@ def _inverse_root(matrix: Array) -> Array:
 def _invert_lower(lower: Array) -> Array:
     """By halves. SciPy's routine would wake a second BLAS, whose threads spin against NumPy's."""
     half = len(lower) // 2
-    if half < 16:
-        return np.tril(np.linalg.inv(lower))
     inverse = np.zeros(lower.shape)
+    if half < 40:
+        _native.kernels.invert_lower(np.ascontiguousarray(lower), inverse)
+        return inverse
     inverse[:half, :half] = top = _invert_lower(lower[:half, :half])
     inverse[half:, half:] = bottom = _invert_lower(lower[half:, half:])
     inverse[half:, :half] = -bottom @ (lower[half:, :half] @ top)

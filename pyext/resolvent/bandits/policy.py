@@ -15,11 +15,15 @@ from resolvent.bandits.arrays import (
     as_matrix,
     check_finite,
     check_number,
+    is_moderate,
     joined,
     optional_number,
 )
 from resolvent.bandits.columns import Names, columns_state, same_columns, stored_columns
 from resolvent.bandits.saved import Saved
+
+# Up to here, checking the arms first costs less than being ready to take a draw back.
+_FEW_VALUES = 4096
 
 
 class Policy(Saved):
@@ -46,15 +50,8 @@ class Policy(Saved):
         """The row of `arms` (n, dim) to play. The arms may differ from call to call."""
         offered = as_matrix("arms", arms, self.dim, keep_single=True)
         columns = same_columns("arms", arms, self._columns)
-        random_state = self._rng.bit_generator.state
-        with np.errstate(all="ignore"):
-            scores = self._scores(offered)
-            # A bad feature spoils its arm's score, which saves a pass over all the arms.
-            if not math.isfinite(scores.sum()):
-                self._rng.bit_generator.state = random_state
-                offered = offered.astype(np.float64, copy=False)
-                check_finite("arms", offered)
-                scores = self._scores(offered)
+        is_cleared = offered.size <= _FEW_VALUES and offered.itemsize == 8 and is_moderate(offered)
+        scores = self._scores(offered) if is_cleared else self._checked_scores(offered)
         self._chosen_index, self._columns = int(scores.argmax()), columns
         self._chosen_arm[:] = offered[self._chosen_index]
         self._choices_since_update += 1
@@ -66,9 +63,12 @@ class Policy(Saved):
         Rewards may come late, in any order, or never. Straight after `select`, the index that it
         returned can stand for the features.
         """
-        features = self._chosen(arm) if isinstance(arm, Integral) else as_array("arm", arm)
+        if type(arm) is not np.ndarray and isinstance(arm, Integral):
+            features = self._chosen(arm)
+        else:
+            features = as_array("arm", arm)
         rewards = as_array("reward", reward)
-        if features.shape in ((0,), (0, self.dim)) and not rewards.size:
+        if not rewards.size and features.shape in ((0,), (0, self.dim)):
             return
         if features.ndim not in (1, 2) or features.shape[-1] != self.dim:
             raise ValueError(
@@ -103,6 +103,18 @@ class Policy(Saved):
         """The best arm scores highest. An arm with a non-finite feature scores no finite value."""
         raise NotImplementedError
 
+    def _checked_scores(self, arms: Array) -> Array:
+        random_state = self._rng.bit_generator.state
+        with np.errstate(all="ignore"):
+            scores = self._scores(arms)
+            # A bad feature spoils its arm's score, which saves a pass over all the arms.
+            if math.isfinite(scores.sum()):
+                return scores
+            self._rng.bit_generator.state = random_state
+            arms = arms.astype(np.float64, copy=False)
+            check_finite("arms", arms)
+            return self._scores(arms)
+
     def _learn(self, rows: Array) -> None:
         """Take in checked rows [X y]."""
         raise NotImplementedError
@@ -123,7 +135,7 @@ def scored(arms: Array, weights: Array) -> Array:
     """In proportion to arms @ weights. Single-precision arms are not converted."""
     if arms.dtype != weights.dtype:
         weights = (weights / (np.abs(weights).max() or 1)).astype(arms.dtype)
-    return arms @ weights
+    return arms.dot(weights) if arms.flags.c_contiguous else arms @ weights
 
 
 def printed_exploration(dim: int, horizon: int, delta: float = 0.05) -> float:

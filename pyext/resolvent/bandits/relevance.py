@@ -72,7 +72,7 @@ class RelevanceModel(Stateful):
             products, root = np.empty((room, data.dim + 1)), np.empty((room, room))
             active[:size], weights[0, :size] = self.active, self.variances
             products[:size] = self.products
-            factors = np.empty_like(self.factors)
+            factors = np.empty((2, data.dim + 1))
             size, steps, self.noise_variance, converged = _native.kernels.relevance_fit(
                 data.table, data.totals, max(data.count, 1), (noise_std or 0) ** 2, *penalty,
                 tol, min(max_steps - taken, _STEPS_AT_ONCE), size, active, weights, products, root,
