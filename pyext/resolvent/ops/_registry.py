@@ -8,6 +8,8 @@ op, at the autograd and torch.func dispatch keys, where the compiler's front end
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
+from itertools import compress
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,6 +18,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from resolvent._checks import check_tensor
+from resolvent.ops._direct import below_autograd
 
 _library = torch.library.Library("resolvent", "FRAGMENT")
 
@@ -76,7 +79,7 @@ def define(
     op = getattr(torch.ops.resolvent, name).default
     signature = inspect.signature(kernel)
     if derivatives is not None:
-        op = _register_derivatives(name, op, signature, derivatives)
+        op = _register_derivatives(name, op, kernel, derivatives)
     return _checking_types(op, signature)
 
 
@@ -98,23 +101,20 @@ def _checking_types(op: Callable[..., Any], signature: inspect.Signature) -> Cal
 
 
 def _register_derivatives(
-    name: str, op: Callable[..., Any], signature: inspect.Signature, derivatives: Derivatives
+    name: str, op: Callable[..., Any], kernel: Callable[..., Any], derivatives: Derivatives
 ) -> Callable[..., Any]:
     """Returns a quicker way to call `op`."""
+    signature = inspect.signature(kernel)
     names = list(signature.parameters)
     # The dispatcher leaves out trailing arguments that have their default value.
     defaults = tuple(parameter.default for parameter in signature.parameters.values())
-
-    def below_autograd(*args: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return op(*args)
-
-    eager, transformed = _functions(name, op, below_autograd, names, derivatives)
+    run = below_autograd(op, kernel)
+    eager, transformed = _functions(name, op, run, names, derivatives)
 
     def at_autograd(*args: Any) -> Any:
         if in_forward_mode() or (torch.is_grad_enabled() and torch._C._any_requires_grad(*args)):
             return eager.apply(*args, *defaults[len(args) :])
-        return below_autograd(*args)
+        return run(*args)
 
     def at_transform(*args: Any) -> Any:
         return transformed.apply(*args, *defaults[len(args) :])
@@ -146,35 +146,55 @@ def _functions(
     """The Function in both styles: torch.func needs `setup_context`, which is slower to call."""
     several = derivatives.outputs > 1
 
-    def wanted(ctx: Any) -> set[str]:
-        return {key for key, need in zip(names, ctx.needs_input_grad, strict=True) if need}
+    all_names = *names, "output"
+
+    def wanted(needs: tuple[bool, ...]) -> set[str]:
+        return set(compress(names, needs))
+
+    @cache
+    def reads_for(needs: tuple[bool, ...]) -> set[str]:
+        return derivatives.reads(wanted(needs))
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         outputs = output if isinstance(output, tuple) else (output,)
         status = outputs[derivatives.outputs :]
-        ctx.mark_non_differentiable(*status)
+        if status:
+            ctx.mark_non_differentiable(*status)
         ctx.set_materialize_grads(several)
         ctx.status_count = len(status)
-        arguments = dict(zip(names, inputs, strict=True), output=outputs[0])
-        tensors = {key: value for key, value in arguments.items() if isinstance(value, Tensor)}
-        ctx.constants = {key: value for key, value in arguments.items() if key not in tensors}
-        ctx.forms = {key: (tensor.shape, tensor.dtype) for key, tensor in tensors.items()}
-        reads = derivatives.reads(wanted(ctx)) if not in_forward_mode() else tensors
-        ctx.saved_names = [key for key in tensors if key in reads]
-        ctx.save_for_backward(*(tensors[key] for key in ctx.saved_names))
-        if in_forward_mode():
-            ctx.save_for_forward(*tensors.values())
+        forward_mode = in_forward_mode()
+        reads = all_names if forward_mode else reads_for(ctx.needs_input_grad)
+        known: dict[str, Any] = {}
+        saved, shapes, dtypes = {}, {}, {}
+        for key, value in zip(all_names, (*inputs, outputs[0]), strict=True):
+            if value is None or not isinstance(value, Tensor):
+                known[key] = value
+                continue
+            shapes[key], dtypes[key] = value.shape, value.dtype
+            if key in reads:
+                saved[key] = value
+        known["shapes"] = shapes
+        ctx.known, ctx.dtypes, ctx.saved_names = known, dtypes, tuple(saved)
+        ctx.save_for_backward(*saved.values())
+        if forward_mode:
+            ctx.save_for_forward(*saved.values())
 
     def restore(ctx: Any) -> SimpleNamespace:
-        saved = dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
-        shapes = {key: shape for key, (shape, _) in ctx.forms.items()}
-        return SimpleNamespace(**ctx.constants, **saved, shapes=shapes)
+        call = SimpleNamespace(**ctx.known)
+        vars(call).update(zip(ctx.saved_names, ctx.saved_tensors, strict=True))
+        return call
 
     def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
         gradient = gradients[: derivatives.outputs] if several else gradients[0]
-        found = {} if gradient is None else derivatives.vjp(restore(ctx), gradient, wanted(ctx))
+        if gradient is None:
+            return (None,) * len(names)
+        call, dtypes = restore(ctx), ctx.dtypes
+        found = derivatives.vjp(call, gradient, wanted(ctx.needs_input_grad))
         return tuple(
-            _shaped(found[key], *ctx.forms[key]) if key in found else None for key in names
+            [
+                _shaped(found[key], call.shapes[key], dtypes[key]) if key in found else None
+                for key in names
+            ]
         )
 
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
@@ -222,4 +242,4 @@ def _shaped(gradient: Tensor, shape: torch.Size, dtype: torch.dtype) -> Tensor:
         gradient = gradient.real
     if gradient.shape != shape:
         gradient = gradient.sum_to_size(shape)
-    return gradient.to(dtype)
+    return gradient if gradient.dtype == dtype else gradient.to(dtype)

@@ -45,7 +45,7 @@ def _output(
     other_spectrum: Tensor | None,
 ) -> Tensor:
     dtype = check_filter(x, spectrum, grid_width, height, width, other, other_spectrum)
-    return x.new_empty((*x.shape[:2], height, width), dtype=dtype)
+    return x.new_empty(*x.shape[:2], height, width, dtype=dtype)
 
 
 def _kernel(

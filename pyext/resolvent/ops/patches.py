@@ -74,14 +74,15 @@ def _new_patches_and_levels(
     x: Tensor, size: Sides, stride: Sides, blend: str = "sum"
 ) -> tuple[Tensor, Tensor]:
     patches = _new_patches(x, size, stride)
-    return patches, patches.new_empty((*patches.shape[:3], 1, 1))
+    return patches, patches.new_empty(*patches.shape[:3], 1, 1)
 
 
 def _new_image(
     patches: Tensor, shape: Sides, stride: Sides, means: Tensor | None = None, blend: str = "sum"
 ) -> Tensor:
     dtype = check_combination(patches, shape, stride, means, blend)[2]
-    return patches.new_empty((patches.shape[0], patches.shape[2], *shape), dtype=dtype)
+    batch, _, channels, _, _ = patches.shape
+    return patches.new_empty(batch, channels, *shape, dtype=dtype)
 
 
 def _cut(
