@@ -226,10 +226,16 @@ RV_KERNEL_FUNCTION void move_channels_last(const CutPatches<T> op, Range range) 
 
 template <class T>
 void cut_patches(Context& context, const CutPatches<T>& op) {
-  if (op.layout.plane_size() == op.layout.parts && !op.levels) {
+  const PatchLayout& g = op.layout;
+  const int width = g.columns.size;
+  // Patches that tile the rows of a single channel lie in memory as patches of one pixel do.
+  const bool tiles = g.channels == 1 && g.columns.stride == width && g.columns.length % width == 0;
+  if (g.rows.size == 1 && (width == 1 || tiles) && !op.levels) {
     const auto move = op.layout.parts == 2 ? move_channels_last<2, T> : move_channels_last<1, T>;
     return share_out<T>(context, op.layout, op.layout.patches(), true,
-                        [&](auto, const Weights<T>&, Range part) { move(op, part); });
+                        [&](auto, const Weights<T>&, Range part) {
+                          move(op, {part.begin * width, part.end * width});
+                        });
   }
   share_out<T>(
       context, op.layout, op.layout.patches(), true,

@@ -226,3 +226,11 @@ def test_bad_arguments_are_refused(module, name, arguments, error, message):
 def test_the_native_module_trusts_nothing(kernel, patches, stride, centered, error):
     with pytest.raises(error, match="expected"):
         getattr(_native.kernels, kernel)((1, 0), IMAGE, patches, None, stride, "sum", centered)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex128])
+@pytest.mark.parametrize(("width", "stride"), [(12, 4), (12, 2), (13, 4), (10, 3)])
+def test_pieces_of_one_channels_rows(dtype, width, stride):
+    x = torch.randn(2, 1, 5, width, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    arguments = x, (1, 4), (1, stride)
+    assert torch.equal(rv.ops.extract_patches(*arguments), rv.reference.extract_patches(*arguments))
