@@ -18,12 +18,16 @@ inline Shape feature_shape(Tensor features, const char* name) {
 }
 
 inline void conv3x3(const py::tuple& launch, Tensor input, Tensor weight, int stride,
-                    bool replicate, bool adjoint, bool activate, Tensor at, Tensor add,
+                    bool replicate, bool adjoint, int activation, Tensor bias, Tensor at, Tensor add,
                     Tensor output) {
   Call call(launch, input);
   if (stride != 1 && stride != 2) {
     throw py::value_error("stride: expected 1 or 2, got " + std::to_string(stride));
   }
+  if (activation < 0 || activation > int(Activation::kLog)) {
+    throw py::value_error("activation: expected 0, 1 or 2, got " + std::to_string(activation));
+  }
+  const int side = shape_of(weight, "weight", 4)[3] == 2 ? 2 : 3;
   const Shape fine = feature_shape(adjoint ? output : input, "x");
   const int64_t filters = feature_shape(adjoint ? input : output, "y")[3];
   const Shape coarse{fine[0], (fine[1] - 1) / stride + 1, (fine[2] - 1) / stride + 1, filters};
@@ -38,11 +42,13 @@ inline void conv3x3(const py::tuple& launch, Tensor input, Tensor weight, int st
                         int(to[2]),
                         int(to[3]),
                         stride,
+                        3 - side,
                         replicate,
                         adjoint,
-                        activate && !adjoint,
+                        Activation(activation),
                         call.input<T>(input, "input", from),
-                        call.input<T>(weight, "weight", {filters, fine[3], 3, 3}),
+                        call.input<T>(weight, "weight", {filters, fine[3], side, side}),
+call.optional_input<T>(bias, "bias", {to[3]}),
                         call.optional_input<T>(at, "at", to),
                         call.optional_input<T>(add, "add", to),
                         call.output<T>(output, "output", to)};

@@ -26,6 +26,7 @@ struct Sources {
 // what went to its copy in the padding.
 template <class T>
 RV_INLINE Sources sources_of(const Conv3x3<T>& op, int position, int tap, int size, int in_size) {
+  if (tap < op.first_tap) return {0, 0};
   if (!op.adjoint) {
     const int i = padded_position(op, position * op.stride + tap - 1, in_size);
     return {larger(i, 0), i + 1};
@@ -64,10 +65,17 @@ RV_INLINE int64_t most_gathered(const Conv3x3<T>& op) {
   return larger(lattice_of(op, 0).pixels(), lattice_of(op, 2).pixels());
 }
 
-// φ'(t)
+// A NaN stays one.
 template <class V>
-RV_INLINE V slope(V t) {
-  return t / (1 + t * t);
+RV_INLINE V relu(V t) {
+  return t < 0 ? V{} : t;
+}
+
+// φ'(t) times `value`
+template <class V>
+RV_INLINE V times_slope(Activation activation, V t, V value) {
+  if (activation == Activation::kRelu) return t <= 0 ? V{} : value;
+  return value * (t / (1 + t * t));
 }
 
 // Position `i` of an axis that is mirrored, edge pixel included, as often as it takes.

@@ -21,24 +21,27 @@ class Gatherer {
     const int y = lattice.top + row * lattice.step, x = lattice.left + column * lattice.step;
     const bool inside = y > 0 && y < op_.height - 1 && x > 0 && column + kRows < lattice.columns;
     Group group;
-    if (inside && !op_.activate) {
+    if (inside && op_.of_input() == Activation::kNone) {
       plan_run(item, y, x, lattice.step, group);
     } else {
       plan_each(lattice, item, first, group);
     }
     const Destination<T> to(op_);
     for (int slab = 0; slab < taps_.slabs; ++slab) {
-      Sums<T> sums{};
-      for (int n = 0; n < group.taps; ++n) {
-        sums.add_product(group.rows[n], taps_.row(slab, group.used[n]), op_.inputs);
-      }
       const int channels = op_.outputs - slab * kSlab<T>;
+      const Vec<T> low = bias_from(op_, slab * kSlab<T>), high = bias_from(op_, slab * kSlab<T> + kLanes<T>);
+      Sums<T> sums;
+      RV_UNROLLED
+      for (int row = 0; row < kRows; ++row) sums.of[row][0] = low, sums.of[row][1] = high;
+      for (int n = 0; n < group.taps; ++n) {
+        sums.add_product(group.rows[n], taps_.row(slab, group.used[n]), op_.inputs, channels);
+      }
       RV_UNROLLED
       for (int i = 0; i < 2 * kRows; ++i) {
         if (i / 2 >= group.pixels) break;
         const int lane = i % 2 * kLanes<T>;
         const int64_t offset = group.targets[i / 2] + slab * kSlab<T> + lane;
-        write_lanes(to, offset, sums.of[i / 2][i % 2], channels - lane);
+        if (lane < channels) write_lanes(to, offset, sums.of[i / 2][i % 2], channels - lane);
       }
     }
   }
@@ -65,9 +68,9 @@ class Gatherer {
       const int64_t ahead = target + (i + 2 * kRows) * gap;
       fetch(op_.output, ahead, ahead + op_.outputs), fetch(op_.add, ahead, ahead + op_.outputs);
     }
-    for (int down = 0; down < 3; ++down) {
+    for (int down = op_.first_tap; down < 3; ++down) {
       const Sources ys = sources_of(op_, y, down, op_.height, op_.in_height);
-      for (int across = 0; across < 3 && !ys.empty(); ++across) {
+      for (int across = op_.first_tap; across < 3 && !ys.empty(); ++across) {
         const Sources xs = sources_of(op_, x, across, op_.width, op_.in_width);
         if (xs.empty()) continue;
         const T* source = op_.source(item, ys.begin, xs.begin);
@@ -99,7 +102,7 @@ class Gatherer {
       if (!((used_down >> tap / 3) & (used_across >> tap % 3) & 1)) continue;
       for (int i = 0; i < kRows; ++i) {
         const Sources ys = down[i][tap / 3], xs = across[i][tap % 3];
-        const bool as_stored = ys.end == ys.begin + 1 && xs.end == xs.begin + 1 && !op_.activate;
+        const bool as_stored = ys.end == ys.begin + 1 && xs.end == xs.begin + 1 && op_.of_input() == Activation::kNone;
         group.rows[group.taps][i] = as_stored
                                         ? op_.source(item, ys.begin, xs.begin)
                                         : summed(item, ys, xs, spare_ + (tap * kRows + i) * depth_);
@@ -116,8 +119,9 @@ class Gatherer {
           sum += load_channels(op_.source(item, y, x) + c, op_.inputs - c);
         }
       }
-      store(target + c, op_.activate ? potential<T>(sum) : sum);
+      store(target + c, sum);
     }
+    activate(op_.of_input(), target, depth_, target);
     return target;
   }
 };
@@ -163,11 +167,12 @@ struct Worker {
   }
 
   void arrange_filters(int slab, int from) const {
-    for (int lane = 0; lane < kSlab<T>; ++lane) {
-      const int to = slab * kSlab<T> + lane;
-      for (int tap = 0; tap < 9; ++tap) {
-        taps.row(slab, tap, from)[lane] = to < op.outputs ? op.tap(from, to, tap) : 0;
-      }
+    const Conv3x3<T> local = op;
+    const int first = slab * kSlab<T>, count = smaller(kSlab<T>, op.outputs - first);
+    for (int tap = 0; tap < 9; ++tap) {
+      T* row = taps.row(slab, tap, from);
+      store(row, Vec<T>{}), store(row + kLanes<T>, Vec<T>{});
+      for (int lane = 0; lane < count; ++lane) row[lane] = local.tap(from, first + lane, tap);
     }
     if (op.stride == 1) transform_filters(taps, op.adjoint, slab, from, points);
   }

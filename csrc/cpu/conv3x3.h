@@ -32,6 +32,17 @@ RV_INLINE Vec<T> potential(Vec<T> t) {
   return s * series + T(0.34657359027997264) * __builtin_convertvector(exponent, Vec<T>);
 }
 
+// Applies φ to whole vectors, which may stay where they are.
+template <class T>
+RV_KERNEL_FUNCTION void activate(Activation activation, const T* source, int count, T* target) {
+  const auto each = [&](auto function) {
+    for (int i = 0; i < count; i += kLanes<T>) store(target + i, function(load(source + i)));
+  };
+  if (activation == Activation::kLog) return each([](Vec<T> t) { return potential<T>(t); });
+  if (activation == Activation::kRelu) return each([](Vec<T> t) { return relu(t); });
+  if (source != target) each([](Vec<T> t) { return t; });
+}
+
 // Lanes from `count` on are zero. A whole vector is far more common, and is one instruction.
 template <class T>
 RV_INLINE Vec<T> load_channels(const T* source, int count) {
@@ -39,6 +50,11 @@ RV_INLINE Vec<T> load_channels(const T* source, int count) {
   Vec<T> v{};
   for (int lane = 0; lane < kLanes<T>; ++lane) v[lane] = lane < count ? source[lane] : 0;
   return v;
+}
+
+template <class T>
+RV_KERNEL_FUNCTION Vec<T> bias_from(const Conv3x3<T>& op, int channel) {
+  return op.bias && channel < op.outputs ? load_channels(op.bias + channel, op.outputs - channel) : Vec<T>{};
 }
 
 // The array may be null.
@@ -52,24 +68,25 @@ template <class T>
 struct Destination {
   const T *at, *add;
   T* output;
+  Activation activation;
 
   RV_INLINE explicit Destination(const Conv3x3<T>& op)
-      : at(op.at), add(op.add), output(op.output) {}
+      : at(op.at), add(op.add), output(op.output), activation(op.activation) {}
 
   RV_INLINE void write(int64_t offset, Vec<T> sum) const {
-    if (at) sum *= slope(load(at + offset));
+    if (at) sum = times_slope(activation, load(at + offset), sum);
     store(output + offset, add ? sum + load(add + offset) : sum);
   }
 };
 
 // Only the first `count` lanes, if it is less than all.
 template <class T>
-RV_KERNEL_FUNCTION void write_lanes(const Destination<T> to, int64_t offset, Vec<T> sum,
+RV_KERNEL_FUNCTION void write_lanes(const Destination<T>& to, int64_t offset, Vec<T> sum,
                                     int count) {
   if (count >= kLanes<T>) return to.write(offset, sum);
   for (int lane = 0; lane < count; ++lane, ++offset) {
-    to.output[offset] =
-        sum[lane] * (to.at ? slope(to.at[offset]) : 1) + (to.add ? to.add[offset] : 0);
+    const T value = to.at ? times_slope<T>(to.activation, to.at[offset], sum[lane]) : sum[lane];
+    to.output[offset] = value + (to.add ? to.add[offset] : 0);
   }
 }
 
@@ -77,8 +94,17 @@ template <class T>
 struct Sums {
   Vec<T> of[kRows][2];
 
-  // Adds the product of kRows rows of `depth` values with a (depth, kSlab) matrix.
-  RV_INLINE void add_product(const T* const* rows, const T* matrix, int depth) {
+  // Adds the product of kRows rows of `depth` values with a (depth, kSlab) matrix, of which the
+  // first `channels` columns matter.
+  RV_INLINE void add_product(const T* const* rows, const T* matrix, int depth, int channels) {
+    if (channels <= kLanes<T>) {
+      for (int64_t k = 0; k < depth; ++k, matrix += kSlab<T>) {
+        const Vec<T> low = load(matrix);
+        RV_UNROLLED
+        for (int row = 0; row < kRows; ++row) of[row][0] += rows[row][k] * low;
+      }
+      return;
+    }
 #pragma GCC unroll 2
     for (int64_t k = 0; k < depth; ++k, matrix += kSlab<T>) {
       const Vec<T> low = load(matrix), high = load(matrix + kLanes<T>);

@@ -136,10 +136,7 @@ class Winograd {
       const bool in_one_run =
           row >= 0 && depth == op.inputs && block.left > 0 && block.left + columns <= op.width + 1;
       if (in_one_run) {
-        const T* source = op.source(block.item, row, block.left - 1);
-        for (int i = 0; i < columns * depth; i += kLanes<T>) {
-          store(target + i, op.activate ? potential<T>(load(source + i)) : load(source + i));
-        }
+        activate(op.of_input(), op.source(block.item, row, block.left - 1), columns * depth, target);
         continue;
       }
       for (int x = 0; x < columns; ++x) {
@@ -150,10 +147,7 @@ class Winograd {
                 source ? load_channels(source + c, op.inputs - c) : Vec<T>{});
         }
       }
-      if (!op.activate) continue;
-      for (int i = 0; i < columns * depth; i += kLanes<T>) {
-        store(target + i, potential<T>(load(target + i)));
-      }
+      activate(op.of_input(), target, columns * depth, target);
     }
   }
 
@@ -191,7 +185,7 @@ class Winograd {
   }
 
   RV_KERNEL_FUNCTION void multiply(const Block block, const Block next, int slab) const {
-    const int tiles = block.down * block.across;
+    const int tiles = block.down * block.across, channels = op_.outputs - slab * kSlab<T>;
     for (int point = 0; point < kPoints; ++point) {
       if (slab == 0) fetch_run(block, next, point);
       for (int first = 0; first < tiles; first += kRows) {
@@ -201,16 +195,20 @@ class Winograd {
           rows[row] = points_ + point * point_stride() + smaller(first + row, tiles - 1) * depth_;
         }
         Sums<T> sums{};
-        sums.add_product(rows, filters_.row(slab, point), op_.inputs);
+        sums.add_product(rows, filters_.row(slab, point), op_.inputs, channels);
         T* target = products_ + point * kProductStride + first * kSlab<T>;
         RV_UNROLLED
-        for (int i = 0; i < 2 * kRows; ++i) store(target + i * kLanes<T>, sums.of[i / 2][i % 2]);
+        for (int row = 0; row < kRows; ++row) store(target + row * kSlab<T>, sums.of[row][0]);
+        if (channels <= kLanes<T>) continue;
+        RV_UNROLLED
+        for (int row = 0; row < kRows; ++row) store(target + row * kSlab<T> + kLanes<T>, sums.of[row][1]);
       }
     }
   }
 
   RV_KERNEL_FUNCTION void write_tiles(const Block block, int slab) const {
     const Destination<T> to(op_);
+    const Vec<T> biases[2] = {bias_from(op_, slab * kSlab<T>), bias_from(op_, slab * kSlab<T> + kLanes<T>)};
     const int64_t step = op_.outputs, row = op_.width * step;
     for (int tile = 0; tile < block.down * block.across; ++tile) {
       const int top = block.top + tile / block.across * kTile;
@@ -221,9 +219,10 @@ class Winograd {
         if (count <= 0) break;
         const int64_t corner = op_.target(block.item, top, left) + channel;
         const T* source = products_ + tile * kSlab<T> + lane;
+        const Vec<T> bias = biases[lane / kLanes<T>];
         const auto transform = [&](auto write) {
           transform_tile<T, kSpan, kTile, Transform<T>::output>(
-              [&](int y, int x) { return load(source + (y * kSpan + x) * kProductStride); }, write);
+              [&](int y, int x) { return load(source + (y * kSpan + x) * kProductStride); }, [&](int y, int x, Vec<T> v) { write(y, x, v + bias); });
         };
         if (height >= kTile && width >= kTile && count >= kLanes<T>) {
           transform([&](int y, int x, Vec<T> v) { to.write(corner + y * row + x * step, v); });

@@ -28,7 +28,8 @@ __device__ __forceinline__ Four<T> four_at(const T* source) {
 
 template <class T>
 __device__ __forceinline__ T activated(const Conv3x3<T>& op, T t) {
-  return op.activate ? T(0.5) * std::log1p(t * t) : t;
+  if (op.of_input() == Activation::kNone) return t;
+  return op.activation == Activation::kRelu ? relu(t) : T(0.5) * std::log1p(t * t);
 }
 
 template <class T>
@@ -54,7 +55,9 @@ struct Sums {
       const int channel = slab * kSlab + i / 4 * (kSlab / 2) + threadIdx.x % kGroups * 4 + i % 4;
       if (channel >= op.outputs) continue;
       const int64_t at = target + channel;
-      op.output[at] = of[pixel][i] * (op.at ? slope(op.at[at]) : 1) + (op.add ? op.add[at] : 0);
+      T sum = of[pixel][i] + (op.bias ? op.bias[channel] : 0);
+      if (op.at) sum = times_slope(op.activation, op.at[at], sum);
+      op.output[at] = sum + (op.add ? op.add[at] : 0);
     }
   }
 };

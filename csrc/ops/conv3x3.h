@@ -8,26 +8,33 @@ namespace rv {
 // Of an image's side or its channels. Positions and offsets within a filter bank then fit an int.
 constexpr int64_t kLongestFeatureSide = 1 << 28, kMostFeatures = 1 << 13;
 
-// output = add + K φ(input), or with `adjoint`, output = add + φ'(at) Kᵀ input,
-// for φ(t) = ½ log(1 + t²).
+// φ(t) is t, max(t, 0) or ½ log(1 + t²).
+enum class Activation { kNone, kRelu, kLog };
+
+// output = add + bias + K φ(input), or with `adjoint`, output = add + φ'(at) Kᵀ input.
 template <class T>
 struct Conv3x3 {
   int64_t items;
   int in_height, in_width, inputs;
   int height, width, outputs;
   int stride;
+  int first_tap;   // 1 if the filters are 2×2: they then lack the top row and the left column
   bool replicate;  // the edge pixels, instead of zeros
   bool adjoint;
-  bool activate;  // without it, φ is the identity
+  Activation activation;
   const T* input;
-  const T* weight;  // (K's outputs, K's inputs, 3, 3)
+  const T* weight;  // (K's outputs, K's inputs, 3, 3), or 2×2
+  const T* bias;  // (outputs), or null
   const T* at;      // like the output, or null
   const T* add;     // likewise
   T* output;
 
   RV_INLINE T tap(int from, int to, int index) const {
-    return weight[(adjoint ? from * outputs + to : to * inputs + from) * 9 + index];
+    const int side = 3 - first_tap, y = index / 3 - first_tap, x = index % 3 - first_tap;
+    const int filter = adjoint ? from * outputs + to : to * inputs + from;
+    return y < 0 || x < 0 ? 0 : weight[(filter * side + y) * side + x];
   }
+  RV_INLINE Activation of_input() const { return adjoint ? Activation::kNone : activation; }
   RV_INLINE const T* source(int64_t item, int y, int x) const {
     return input + ((item * in_height + y) * in_width + x) * inputs;
   }

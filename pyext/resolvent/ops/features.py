@@ -5,7 +5,7 @@ They take features (B, C, H, W) in any layout. Results are channels-last, which 
 
 from collections.abc import Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor
@@ -13,18 +13,21 @@ from torch.nn.grad import conv2d_weight
 
 from resolvent import reference
 from resolvent._features import (
+    Activation,
     Form,
     Padding,
+    activated,
     check_adjoint,
     check_blur,
     check_conv,
-    padded,
-    potential,
-    slope,
+    framed,
+    times_slope,
 )
 from resolvent.ops import _native
 from resolvent.ops._native import dense
 from resolvent.ops._registry import Derivatives, define
+
+_ACTIVATIONS = get_args(Activation)
 
 
 def conv3x3(
@@ -32,15 +35,16 @@ def conv3x3(
     weight: Tensor,
     stride: int = 1,
     padding: Padding = "zeros",
-    activate: bool = False,
+    activation: Activation = "none",
     add: Tensor | None = None,
+    bias: Tensor | None = None,
 ) -> Tensor:
-    """add + K φ(x), where K is torch's `conv2d` after one pixel of `padding`.
+    """add + bias + K φ(x), where K is torch's `conv2d` after one pixel of `padding`.
 
-    `weight` is (outputs, C, 3, 3) and `stride` is 1 or 2. φ(t) is ½ log(1 + t²) if `activate`,
-    and otherwise t.
+    `weight` is (outputs, C, 3, 3) and `stride` is 1 or 2. A 2×2 `weight` stands for a 3×3 one
+    without its top row and left column. φ(t) is t, max(t, 0) for "relu", or ½ log(1 + t²) for "log".
     """
-    return _conv(x, weight, stride, padding, activate, add)
+    return _conv(x, weight, stride, padding, activation, add, bias)
 
 
 def conv3x3_adjoint(
@@ -49,14 +53,15 @@ def conv3x3_adjoint(
     size: Sequence[int],
     stride: int = 1,
     padding: Padding = "zeros",
+    activation: Activation = "none",
     at: Tensor | None = None,
     add: Tensor | None = None,
 ) -> Tensor:
     """add + Kᵀy, for the K of `conv3x3` on features of `size` (H, W).
 
-    With `at` it is add + φ′(at) Kᵀy: the adjoint of the activated convolution's derivative there.
+    With an `activation` it is add + φ′(at) Kᵀy: the adjoint of that convolution's derivative.
     """
-    return _adjoint(y, weight, size, stride, padding, at, add)
+    return _adjoint(y, weight, size, stride, padding, activation, at, add)
 
 
 def binomial_blur(x: Tensor, add: Tensor | None = None) -> Tensor:
@@ -76,19 +81,21 @@ def _by_pixel(dtype: torch.dtype, *features: Tensor | None) -> list[Tensor | Non
     return [None if x is None else dense(x.permute(0, 2, 3, 1), dtype) for x in features]
 
 
-def _convolved(x: Tensor, weight: Tensor, form: Form, settings: Any, *more: Any) -> Tensor:
+def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, form: Form, settings: Any, *more: Any) -> Tensor:
     output = _empty(x, form)
     source, *rest = _by_pixel(output.dtype, x, *more, output)
     weight = dense(weight, output.dtype)
-    _native.kernels.conv3x3(_native.launch(x), source, weight, *settings, *rest)
+    bias = None if bias is None else dense(bias, output.dtype)
+    _native.kernels.conv3x3(_native.launch(x), source, weight, *settings, bias, *rest)
     return output
 
 
 def _conv_kernel(
-    x: Tensor, weight: Tensor, stride: int, padding: str, activate: bool, add: Tensor | None
+    x: Tensor, weight: Tensor, stride: int, padding: str, activation: str, add: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    form = check_conv(x, weight, stride, padding, add)
-    return _convolved(x, weight, form, (stride, padding != "zeros", False, activate), None, add)
+    form = check_conv(x, weight, stride, padding, activation, add, bias)
+    settings = stride, padding != "zeros", False, _ACTIVATIONS.index(activation)
+    return _convolved(x, weight, bias, form, settings, None, add)
 
 
 def _adjoint_kernel(
@@ -97,11 +104,13 @@ def _adjoint_kernel(
     size: Sequence[int],
     stride: int,
     padding: str,
+    activation: str,
     at: Tensor | None,
     add: Tensor | None,
 ) -> Tensor:
-    form = check_adjoint(y, weight, size, stride, padding, at, add)
-    return _convolved(y, weight, form, (stride, padding != "zeros", True, False), at, add)
+    form = check_adjoint(y, weight, size, stride, padding, activation, at, add)
+    settings = stride, padding != "zeros", True, _ACTIVATIONS.index(activation)
+    return _convolved(y, weight, None, form, settings, at, add)
 
 
 def _blur_kernel(x: Tensor, add: Tensor | None) -> Tensor:
@@ -110,29 +119,38 @@ def _blur_kernel(x: Tensor, add: Tensor | None) -> Tensor:
     return output
 
 
+def _settings(call: Any) -> tuple[int, Padding, Activation]:
+    return call.stride, call.padding, call.activation
+
+
 def _by_weight(call: Any, x: Tensor, y: Tensor) -> Tensor:
     """The gradient of ⟨K x, y⟩."""
     shape = call.shapes["weight"]
     if len(x) == 0:
         return x.new_zeros(shape)
-    return conv2d_weight(padded(x, call.padding), shape, y.to(x.dtype), call.stride)
+    x, margin = framed(x, call.padding, shape[3])
+    return conv2d_weight(x, shape, y.to(x.dtype), call.stride, margin)
 
 
 def _bend(call: Any, direction: Tensor) -> Tensor:
     """direction φ″(at) Kᵀy"""
+    if call.activation == "relu":
+        return torch.zeros_like(direction)
     inverse = (1 + call.at.to(direction.dtype).square()).reciprocal()
-    linear = _adjoint(call.y, call.weight, call.size, call.stride, call.padding, None, None)
+    linear = conv3x3_adjoint(call.y, call.weight, call.size, call.stride, call.padding)
     return linear * direction * inverse * (2 * inverse - 1)
 
 
 def _conv_vjp(call: Any, gradient: Tensor, wanted: set[str]) -> dict[str, Tensor]:
     found = {"add": gradient} if "add" in wanted else {}
     if "x" in wanted:
-        size, at = call.shapes["x"][2:], call.x if call.activate else None
-        found["x"] = _adjoint(gradient, call.weight, size, call.stride, call.padding, at, None)
+        size, at = call.shapes["x"][2:], None if call.activation == "none" else call.x
+        found["x"] = conv3x3_adjoint(gradient, call.weight, size, *_settings(call), at)
     if "weight" in wanted:
-        x = call.x.to(gradient.dtype)
-        found["weight"] = _by_weight(call, potential(x) if call.activate else x, gradient)
+        x = activated(call.x.to(gradient.dtype), call.activation)
+        found["weight"] = _by_weight(call, x, gradient)
+    if "bias" in wanted:
+        found["bias"] = gradient.sum((0, 2, 3))
     return found
 
 
@@ -140,10 +158,9 @@ def _adjoint_vjp(call: Any, gradient: Tensor, wanted: set[str]) -> dict[str, Ten
     found = {"add": gradient} if "add" in wanted else {}
     if "at" in wanted:
         found["at"] = _bend(call, gradient)
-    if call.at is not None:
-        gradient = gradient * slope(call.at.to(gradient.dtype))
+    gradient = times_slope(gradient, call.at, call.activation)
     if "y" in wanted:
-        found["y"] = _conv(gradient, call.weight, call.stride, call.padding, False, None)
+        found["y"] = conv3x3(gradient, call.weight, call.stride, call.padding)
     if "weight" in wanted:
         found["weight"] = _by_weight(call, gradient, call.y)
     return found
@@ -160,17 +177,19 @@ def _total(call: Any, tangents: Mapping[str, Tensor], terms: list[Tensor]) -> Te
 
 
 def _conv_jvp(call: Any, tangents: Mapping[str, Tensor]) -> Tensor:
-    terms, settings = [], (call.stride, call.padding)
+    terms = []
     if "x" in tangents:
-        x = tangents["x"] * slope(call.x.to(call.output.dtype)) if call.activate else tangents["x"]
-        terms.append(_conv(x, call.weight, *settings, False, None))
+        x = times_slope(tangents["x"].to(call.output.dtype), call.x, call.activation)
+        terms.append(conv3x3(x, call.weight, call.stride, call.padding))
     if "weight" in tangents:
-        terms.append(_conv(call.x, tangents["weight"], *settings, call.activate, None))
+        terms.append(conv3x3(call.x, tangents["weight"], *_settings(call)))
+    if "bias" in tangents:
+        terms.append(torch.zeros_like(call.output) + tangents["bias"][:, None, None])
     return _total(call, tangents, terms)
 
 
 def _adjoint_jvp(call: Any, tangents: Mapping[str, Tensor]) -> Tensor:
-    terms, settings = [], (call.size, call.stride, call.padding, call.at, None)
+    terms, settings = [], (call.size, *_settings(call), call.at, None)
     if "y" in tangents:
         terms.append(_adjoint(tangents["y"], call.weight, *settings))
     if "weight" in tangents:
@@ -187,9 +206,7 @@ def _blur_jvp(call: Any, tangents: Mapping[str, Tensor]) -> Tensor:
 _conv = define(
     "conv3x3",
     _conv_kernel,
-    fake=lambda x, weight, stride, padding, _, add: _empty(
-        x, check_conv(x, weight, stride, padding, add)
-    ),
+    fake=lambda x, *rest: _empty(x, check_conv(x, *rest)),
     reference=reference.conv3x3,
     derivatives=Derivatives(_conv_vjp, _conv_jvp, lambda _: {"x", "weight"}),
 )

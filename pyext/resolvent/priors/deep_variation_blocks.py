@@ -55,11 +55,12 @@ class MicroBlock(nn.Module):
         response = push(x, self.inner)
         if tape is not None:
             tape.append(response)
-        return push(response, self.outer, activate=True, add=x) if finish else x
+        return push(response, self.outer, activation="log", add=x) if finish else x
 
     def pull_back(self, gradient: Tensor, tape: Tape) -> Tensor:
         size = gradient.shape[2:]
-        return pull(pull(gradient, self.outer, size, at=tape.pop()), self.inner, size, add=gradient)
+        response = pull(gradient, self.outer, size, activation="log", at=tape.pop())
+        return pull(response, self.inner, size, add=gradient)
 
 
 class MacroBlock(nn.Module):

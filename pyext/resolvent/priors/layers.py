@@ -8,6 +8,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from resolvent._checks import check_count, check_data, working_dtype
+from resolvent.ops.features import conv3x3, conv3x3_adjoint
+from resolvent.priors._routing import may_bypass, runs_natively
 
 MAX_LAYERS = 256
 MAX_WIDTH = 2**14
@@ -36,7 +38,10 @@ class Conv(nn.Conv2d):
         return self.weight
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(x, _cast(self.kernel(), x), _cast(self.bias, x), padding=1)
+        weight, bias = _cast(self.kernel(), x), _cast(self.bias, x)
+        if runs_natively(x, weight):
+            return conv3x3(x, weight, bias=bias)
+        return F.conv2d(x, weight, bias, padding=1)
 
 
 class Down(nn.Conv2d):
@@ -48,9 +53,12 @@ class Down(nn.Conv2d):
 
     def forward(self, x: Tensor) -> Tensor:
         # Padding the image instead would repeat its noise, which then passes for structure.
+        weight = _cast(self.weight, x)
+        if runs_natively(x, weight):
+            return conv3x3(x, weight, 2, "replicate")
         if x.shape[2] % 2 or x.shape[3] % 2:
             x = F.pad(x, (0, x.shape[3] % 2, 0, x.shape[2] % 2), mode="replicate")
-        return F.conv2d(x, _cast(self.weight, x), stride=2)
+        return F.conv2d(x, weight, stride=2)
 
 
 class Up(nn.ConvTranspose2d):
@@ -61,7 +69,17 @@ class Up(nn.ConvTranspose2d):
         _initialize(self, inputs**-0.5)
 
     def forward(self, x: Tensor, size: Sequence[int]) -> Tensor:  # type: ignore[override]
-        return F.conv_transpose2d(x, _cast(self.weight, x), stride=2)[..., : size[0], : size[1]]
+        weight = _cast(self.weight, x)
+        if runs_natively(x, weight):
+            return conv3x3_adjoint(x, weight, size, 2)
+        return F.conv_transpose2d(x, weight, stride=2)[..., : size[0], : size[1]]
+
+
+def add_upsampled(fine: Tensor, up: Any, x: Tensor) -> Tensor:
+    """fine + up(x)"""
+    if may_bypass(up, Up) and runs_natively(x, up.weight):
+        return conv3x3_adjoint(x, _cast(up.weight, x), fine.shape[2:], 2, add=fine)
+    return fine + up(x, fine.shape[2:])
 
 
 class Block(nn.Module):
@@ -72,7 +90,11 @@ class Block(nn.Module):
         self.first, self.second = Conv(width, width, bias), Conv(width, width, bias, gain=0.3)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.second(self.first(x).relu_()).add_(x)
+        hidden, second = self.first(x), self.second
+        if may_bypass(second, Conv) and runs_natively(hidden, second.weight):
+            weight, bias = _cast(second.weight, hidden), _cast(second.bias, hidden)
+            return conv3x3(hidden, weight, activation="relu", add=x, bias=bias)
+        return second(hidden.relu_()).add_(x)
 
 
 def blocks_of(width: int, count: int, bias: bool) -> nn.Sequential:

@@ -16,6 +16,7 @@ from resolvent.priors.layers import (
     Down,
     Network,
     Up,
+    add_upsampled,
     blocks_of,
     check_counts,
     last_layer,
@@ -65,8 +66,10 @@ class _EncoderDecoder(Network):
         if scale == len(self.downs):
             return self.bottom(x)
         x = self.encoders[scale](x)
-        coarse = self.ups[scale](self._from_scale(scale + 1, self.downs[scale](x)), x.shape[2:])
-        return self.decoders[scale](x + coarse if self._has_skips else coarse)
+        up, coarse = self.ups[scale], self._from_scale(scale + 1, self.downs[scale](x))
+        x = add_upsampled(x, up, coarse) if self._has_skips else up(coarse, x.shape[2:])
+        del coarse
+        return self.decoders[scale](x)
 
 
 class UNet(_EncoderDecoder):
@@ -130,7 +133,9 @@ class Autoencoder(_EncoderDecoder):
 
 def _local_mean(x: Tensor) -> Tensor:
     """Over the part of a square window that lies inside the image."""
-    for window in ((_MEAN_WINDOW, 1), (1, _MEAN_WINDOW)):
-        padding = (window[0] // 2, window[1] // 2)
-        x = F.avg_pool2d(x, window, 1, padding, count_include_pad=False)
-    return x
+    planes = x.flatten(0, 1)
+    for _ in range(2):
+        # Pooling uses vectors only across channels, so columns pose as those. Each pass transposes.
+        columns = planes.contiguous()[:, :, None].permute(0, 3, 1, 2)
+        planes = F.avg_pool2d(columns, (_MEAN_WINDOW, 1), 1, (_MEAN_WINDOW // 2, 0), count_include_pad=False)[..., 0]
+    return planes.unflatten(0, x.shape[:2])

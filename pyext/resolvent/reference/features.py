@@ -7,13 +7,14 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from resolvent._features import (
+    Activation,
     Padding,
+    activated,
     check_adjoint,
     check_blur,
     check_conv,
-    padded,
-    potential,
-    slope,
+    framed,
+    times_slope,
 )
 
 
@@ -22,15 +23,15 @@ def conv3x3(
     weight: Tensor,
     stride: int = 1,
     padding: Padding = "zeros",
-    activate: bool = False,
+    activation: Activation = "none",
     add: Tensor | None = None,
+    bias: Tensor | None = None,
 ) -> Tensor:
-    """add + K φ(x)"""
-    _, dtype = check_conv(x, weight, stride, padding, add)
-    x = potential(x.to(dtype)) if activate else x.to(dtype)
-    if padding == "zeros":
-        return _finished(F.conv2d(x, weight.to(dtype), stride=stride, padding=1), add)
-    return _finished(F.conv2d(padded(x, padding), weight.to(dtype), stride=stride), add)
+    """add + bias + K φ(x)"""
+    _, dtype = check_conv(x, weight, stride, padding, activation, add, bias)
+    x, margin = framed(activated(x.to(dtype), activation), padding, weight.shape[3])
+    bias = None if bias is None else bias.to(dtype)
+    return _finished(F.conv2d(x, weight.to(dtype), bias, stride, margin), add)
 
 
 def conv3x3_adjoint(
@@ -39,19 +40,22 @@ def conv3x3_adjoint(
     size: Sequence[int],
     stride: int = 1,
     padding: Padding = "zeros",
+    activation: Activation = "none",
     at: Tensor | None = None,
     add: Tensor | None = None,
 ) -> Tensor:
     """add + φ′(at) Kᵀy"""
-    _, dtype = check_adjoint(y, weight, size, stride, padding, at, add)
+    _, dtype = check_adjoint(y, weight, size, stride, padding, activation, at, add)
     unreached = [(side - 1) % stride for side in size]
     x = F.conv_transpose2d(y.to(dtype), weight.to(dtype), stride=stride, output_padding=unreached)
+    if weight.shape[3] == 2:
+        x = F.pad(x, (1, 0, 1, 0))
     for axis, side in enumerate(size, 2):
         before, x, after = x.split([1, side, 1], axis)
         if padding == "replicate":
             edges = torch.tensor([0, side - 1], device=x.device)
             x = x.index_add(axis, edges, torch.cat([before, after], axis))
-    return _finished(x if at is None else x * slope(at.to(dtype)), add)
+    return _finished(times_slope(x, at, activation), add)
 
 
 def binomial_blur(x: Tensor, add: Tensor | None = None) -> Tensor:
@@ -61,7 +65,7 @@ def binomial_blur(x: Tensor, add: Tensor | None = None) -> Tensor:
     taps = x.new_tensor([0.25, 0.5, 0.25])
     kernel = (taps[:, None] * taps).expand(x.shape[1], 1, 3, 3)
     for _ in range(2):
-        x = F.conv2d(padded(x, "replicate"), kernel, groups=x.shape[1])
+        x = F.conv2d(F.pad(x, (1, 1, 1, 1), mode="replicate"), kernel, groups=x.shape[1])
     return _finished(x, add)
 
 

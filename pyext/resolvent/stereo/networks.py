@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from resolvent._checks import check_count
+from resolvent.priors.layers import Conv
 from resolvent.stereo.images import differences
 
 # Bounds the learned weights on images unlike those of training.
@@ -19,10 +20,9 @@ def convolutions(*widths: int) -> nn.Sequential:
     """3×3 layers with a ReLU between each two."""
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layer = nn.Conv2d(inputs, outputs, 3, padding=1)
+        layer = Conv(inputs, outputs, bias=True)
         if not layer.weight.is_meta:  # there, as in `load`, this imports the compiler for a second
             nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
-        nn.init.zeros_(layer.get_parameter("bias"))
         layers += [layer, nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1])
 
