@@ -16,40 +16,28 @@ class Gatherer {
         depth_(int(ceil_div(op.inputs, kLanes<T>)) * kLanes<T>),
         spare_(arena.take<T>(9 * kRows * depth_)) {}
 
-  RV_KERNEL_FUNCTION void filter(const Lattice lattice, int64_t item, int64_t first) const {
-    const int row = int(first / lattice.columns), column = int(first % lattice.columns);
-    const int y = lattice.top + row * lattice.step, x = lattice.left + column * lattice.step;
-    const bool inside = y > 0 && y < op_.height - 1 && x > 0 && column + kRows < lattice.columns;
-    Group group;
-    if (inside && op_.of_input() == Activation::kNone) {
-      plan_run(item, y, x, lattice.step, group);
-    } else {
-      plan_each(lattice, item, first, group);
-    }
-    const Destination<T> to(op_);
-    for (int slab = 0; slab < taps_.slabs; ++slab) {
-      const int channels = op_.outputs - slab * kSlab<T>;
-      const Vec<T> low = bias_from(op_, slab * kSlab<T>), high = bias_from(op_, slab * kSlab<T> + kLanes<T>);
-      Sums<T> sums;
-      RV_UNROLLED
-      for (int row = 0; row < kRows; ++row) sums.of[row][0] = low, sums.of[row][1] = high;
-      for (int n = 0; n < group.taps; ++n) {
-        sums.add_product(group.rows[n], taps_.row(slab, group.used[n]), op_.inputs, channels);
+  void filter(const Lattice lattice, int64_t item, int64_t first, int64_t end) const {
+    while (first < end) {
+      const int row = int(first / lattice.columns), column = int(first % lattice.columns);
+      const int y = lattice.top + row * lattice.step, x = lattice.left + column * lattice.step;
+      const bool inside = y > 0 && y < op_.height - 1 && x > 0;
+      Group group;
+      group.repeats = smaller<int64_t>(end - first, lattice.columns - 1 - column) / kRows;
+      if (inside && group.repeats > 0 && op_.of_input() == Activation::kNone) {
+        plan_run(item, y, x, lattice.step, group);
+      } else {
+        plan_each(lattice, item, first, end, group);
       }
-      RV_UNROLLED
-      for (int i = 0; i < 2 * kRows; ++i) {
-        if (i / 2 >= group.pixels) break;
-        const int lane = i % 2 * kLanes<T>;
-        const int64_t offset = group.targets[i / 2] + slab * kSlab<T> + lane;
-        if (lane < channels) write_lanes(to, offset, sums.of[i / 2][i % 2], channels - lane);
-      }
+      multiply(group);
+      first += group.repeats * kRows;
     }
   }
 
  private:
+  // Each repeat moves on by so many values of the input and of the output.
   struct Group {
     int pixels, taps, used[9];
-    int64_t targets[kRows];
+    int64_t repeats, source_step, target_step, targets[kRows];
     const T* rows[9][kRows];
   };
 
@@ -58,33 +46,62 @@ class Gatherer {
   const int depth_;
   T* const spare_;
 
+  RV_KERNEL_FUNCTION void multiply(const Group& group) const {
+    const Destination<T> to(op_);
+    for (int slab = 0; slab < taps_.slabs; ++slab) {
+      const int first = slab * kSlab<T>, channels = op_.outputs - first;
+      const Vec<T> low = bias_from(op_, first), high = bias_from(op_, first + kLanes<T>);
+      for (int64_t repeat = 0; repeat < group.repeats; ++repeat) {
+        Sums<T> sums;
+        RV_UNROLLED
+        for (int row = 0; row < kRows; ++row) sums.of[row][0] = low, sums.of[row][1] = high;
+        for (int n = 0; n < group.taps; ++n) {
+          const T* rows[kRows];
+          RV_UNROLLED
+          for (int i = 0; i < kRows; ++i) rows[i] = group.rows[n][i] + repeat * group.source_step;
+          if (slab == 0 && n % 2 == 0) fetch(rows[0], 2 * group.source_step, 3 * group.source_step);
+          sums.add_product(rows, taps_.row(slab, group.used[n]), op_.inputs, channels);
+        }
+        const int64_t moved = first + repeat * group.target_step;
+        RV_UNROLLED
+        for (int i = 0; i < 2 * kRows; ++i) {
+          const int lane = i % 2 * kLanes<T>;
+          if (i / 2 >= group.pixels || lane >= channels) continue;
+          const int64_t offset = group.targets[i / 2] + moved + lane;
+          prefetch(to.output + offset + 2 * group.target_step);
+          if (to.add) prefetch(to.add + offset + 2 * group.target_step);
+          if (channels - lane >= kLanes<T> && !to.at) {
+            to.write(offset, sums.of[i / 2][i % 2]);
+          } else {
+            write_lanes(to, offset, sums.of[i / 2][i % 2], channels - lane);
+          }
+        }
+      }
+    }
+  }
+
   // Away from the borders, a tap has one source or none, and neighbours' sources are evenly spaced.
   void plan_run(int64_t item, int y, int x, int step, Group& group) const {
     const int64_t spacing = (op_.adjoint ? 1 : op_.stride) * op_.inputs;
     const int64_t target = op_.target(item, y, x), gap = step * op_.outputs;
     group.pixels = kRows, group.taps = 0;
-    for (int i = 0; i < kRows; ++i) {
-      group.targets[i] = target + i * gap;
-      const int64_t ahead = target + (i + 2 * kRows) * gap;
-      fetch(op_.output, ahead, ahead + op_.outputs), fetch(op_.add, ahead, ahead + op_.outputs);
-    }
-    for (int down = op_.first_tap; down < 3; ++down) {
+    group.source_step = kRows * spacing, group.target_step = kRows * gap;
+    for (int i = 0; i < kRows; ++i) group.targets[i] = target + i * gap;
+    for (int down = 0; down < 3; ++down) {
       const Sources ys = sources_of(op_, y, down, op_.height, op_.in_height);
-      for (int across = op_.first_tap; across < 3 && !ys.empty(); ++across) {
+      for (int across = 0; across < 3 && !ys.empty(); ++across) {
         const Sources xs = sources_of(op_, x, across, op_.width, op_.in_width);
         if (xs.empty()) continue;
         const T* source = op_.source(item, ys.begin, xs.begin);
-        RV_UNROLLED
         for (int i = 0; i < kRows; ++i) group.rows[group.taps][i] = source + i * spacing;
         group.used[group.taps++] = 3 * down + across;
-        if (across == 1 && down > 0) fetch(source, 2 * kRows * spacing, 3 * kRows * spacing);
       }
     }
   }
 
-  RV_KERNEL_FUNCTION void plan_each(const Lattice lattice, int64_t item, int64_t first,
-                                    Group& group) const {
-    group.pixels = int(smaller<int64_t>(kRows, lattice.pixels() - first)), group.taps = 0;
+  RV_KERNEL_FUNCTION void plan_each(const Lattice lattice, int64_t item, int64_t first, int64_t end, Group& group) const {
+    group.pixels = int(smaller<int64_t>(kRows, end - first)), group.taps = 0;
+    group.repeats = 1, group.source_step = group.target_step = 0;
     int row = int(first / lattice.columns), column = int(first % lattice.columns);
     Sources down[kRows][3], across[kRows][3];
     int used_down = 0, used_across = 0;
@@ -158,10 +175,7 @@ struct Worker {
       const int64_t start = task % turns * kTurn;
       for (int index = 0; index < kLattices; ++index) {
         const Lattice lattice = lattice_of(op, index);
-        const int64_t end = smaller(start + kTurn, lattice.pixels());
-        for (int64_t first = start; first < end; first += kRows) {
-          gatherer.filter(lattice, task / turns, first);
-        }
+        gatherer.filter(lattice, task / turns, start, smaller(start + kTurn, lattice.pixels()));
       }
     });
   }
