@@ -18,8 +18,8 @@ inline Shape feature_shape(Tensor features, const char* name) {
 }
 
 inline void conv3x3(const py::tuple& launch, Tensor input, Tensor weight, int stride,
-                    bool replicate, bool adjoint, int activation, Tensor bias, Tensor at, Tensor add,
-                    Tensor output) {
+                    bool replicate, bool adjoint, int activation, Tensor bias, Tensor at,
+                    Tensor add, Tensor output) {
   Call call(launch, input);
   if (stride != 1 && stride != 2) {
     throw py::value_error("stride: expected 1 or 2, got " + std::to_string(stride));
@@ -48,7 +48,7 @@ inline void conv3x3(const py::tuple& launch, Tensor input, Tensor weight, int st
                         Activation(activation),
                         call.input<T>(input, "input", from),
                         call.input<T>(weight, "weight", {filters, fine[3], side, side}),
-call.optional_input<T>(bias, "bias", {to[3]}),
+                        call.optional_input<T>(bias, "bias", {to[3]}),
                         call.optional_input<T>(at, "at", to),
                         call.optional_input<T>(add, "add", to),
                         call.output<T>(output, "output", to)};

@@ -99,7 +99,8 @@ class Gatherer {
     }
   }
 
-  RV_KERNEL_FUNCTION void plan_each(const Lattice lattice, int64_t item, int64_t first, int64_t end, Group& group) const {
+  RV_KERNEL_FUNCTION void plan_each(const Lattice lattice, int64_t item, int64_t first, int64_t end,
+                                    Group& group) const {
     group.pixels = int(smaller<int64_t>(kRows, end - first)), group.taps = 0;
     group.repeats = 1, group.source_step = group.target_step = 0;
     int row = int(first / lattice.columns), column = int(first % lattice.columns);
@@ -119,7 +120,8 @@ class Gatherer {
       if (!((used_down >> tap / 3) & (used_across >> tap % 3) & 1)) continue;
       for (int i = 0; i < kRows; ++i) {
         const Sources ys = down[i][tap / 3], xs = across[i][tap % 3];
-        const bool as_stored = ys.end == ys.begin + 1 && xs.end == xs.begin + 1 && op_.of_input() == Activation::kNone;
+        const bool as_stored =
+            ys.end == ys.begin + 1 && xs.end == xs.begin + 1 && op_.of_input() == Activation::kNone;
         group.rows[group.taps][i] = as_stored
                                         ? op_.source(item, ys.begin, xs.begin)
                                         : summed(item, ys, xs, spare_ + (tap * kRows + i) * depth_);

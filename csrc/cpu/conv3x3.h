@@ -54,7 +54,8 @@ RV_INLINE Vec<T> load_channels(const T* source, int count) {
 
 template <class T>
 RV_KERNEL_FUNCTION Vec<T> bias_from(const Conv3x3<T>& op, int channel) {
-  return op.bias && channel < op.outputs ? load_channels(op.bias + channel, op.outputs - channel) : Vec<T>{};
+  return op.bias && channel < op.outputs ? load_channels(op.bias + channel, op.outputs - channel)
+                                         : Vec<T>{};
 }
 
 // The array may be null.

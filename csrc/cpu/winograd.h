@@ -136,7 +136,8 @@ class Winograd {
       const bool in_one_run =
           row >= 0 && depth == op.inputs && block.left > 0 && block.left + columns <= op.width + 1;
       if (in_one_run) {
-        activate(op.of_input(), op.source(block.item, row, block.left - 1), columns * depth, target);
+        activate(op.of_input(), op.source(block.item, row, block.left - 1), columns * depth,
+                 target);
         continue;
       }
       for (int x = 0; x < columns; ++x) {
@@ -201,14 +202,16 @@ class Winograd {
         for (int row = 0; row < kRows; ++row) store(target + row * kSlab<T>, sums.of[row][0]);
         if (channels <= kLanes<T>) continue;
         RV_UNROLLED
-        for (int row = 0; row < kRows; ++row) store(target + row * kSlab<T> + kLanes<T>, sums.of[row][1]);
+        for (int row = 0; row < kRows; ++row)
+          store(target + row * kSlab<T> + kLanes<T>, sums.of[row][1]);
       }
     }
   }
 
   RV_KERNEL_FUNCTION void write_tiles(const Block block, int slab) const {
     const Destination<T> to(op_);
-    const Vec<T> biases[2] = {bias_from(op_, slab * kSlab<T>), bias_from(op_, slab * kSlab<T> + kLanes<T>)};
+    const Vec<T> biases[2] = {bias_from(op_, slab * kSlab<T>),
+                              bias_from(op_, slab * kSlab<T> + kLanes<T>)};
     const int64_t step = op_.outputs, row = op_.width * step;
     for (int tile = 0; tile < block.down * block.across; ++tile) {
       const int top = block.top + tile / block.across * kTile;
@@ -222,7 +225,8 @@ class Winograd {
         const Vec<T> bias = biases[lane / kLanes<T>];
         const auto transform = [&](auto write) {
           transform_tile<T, kSpan, kTile, Transform<T>::output>(
-              [&](int y, int x) { return load(source + (y * kSpan + x) * kProductStride); }, [&](int y, int x, Vec<T> v) { write(y, x, v + bias); });
+              [&](int y, int x) { return load(source + (y * kSpan + x) * kProductStride); },
+              [&](int y, int x, Vec<T> v) { write(y, x, v + bias); });
         };
         if (height >= kTile && width >= kTile && count >= kLanes<T>) {
           transform([&](int y, int x, Vec<T> v) { to.write(corner + y * row + x * step, v); });

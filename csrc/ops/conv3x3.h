@@ -24,7 +24,7 @@ struct Conv3x3 {
   Activation activation;
   const T* input;
   const T* weight;  // (K's outputs, K's inputs, 3, 3), or 2×2
-  const T* bias;  // (outputs), or null
+  const T* bias;    // (outputs), or null
   const T* at;      // like the output, or null
   const T* add;     // likewise
   T* output;

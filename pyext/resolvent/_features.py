@@ -39,7 +39,15 @@ def framed(x: Tensor, padding: str, side: int) -> tuple[Tensor, int]:
     return F.pad(x, (side - 2, 1) * 2, mode="constant" if padding == "zeros" else "replicate"), 0
 
 
-def check_conv(x: Tensor, weight: Tensor, stride: int, padding: str, activation: str, add: Tensor | None, bias: Tensor | None) -> Form:
+def check_conv(
+    x: Tensor,
+    weight: Tensor,
+    stride: int,
+    padding: str,
+    activation: str,
+    add: Tensor | None,
+    bias: Tensor | None,
+) -> Form:
     _check_filters("x", x, weight, 1, stride, padding, activation)
     if bias is not None:
         _check_real("bias", bias, x.device)
@@ -62,7 +70,9 @@ def check_adjoint(
     _check_filters("y", y, weight, 0, stride, padding, activation)
     if (at is None) != (activation == "none"):
         given = "None" if at is None else "a tensor"
-        raise ValueError(f"at: expected a tensor exactly when there is an activation, got {given} with {activation!r}")
+        raise ValueError(
+            f"at: expected a tensor with an activation, else None, got {given} with {activation!r}"
+        )
     if _strided(size, stride) != tuple(y.shape[2:]):
         raise ValueError(
             f"size: expected one that a stride of {stride} takes to {tuple(y.shape[2:])}, "
@@ -100,12 +110,20 @@ def _check_filters(
     check_choice("stride", stride, Literal[1, 2])
     check_choice("padding", padding, Padding)
     check_choice("activation", activation, Activation)
-    if weight.shape[2:] not in ((3, 3), (2, 2)) or weight.shape[axis] != x.shape[1] or weight.shape[0] == 0:
+    if (
+        weight.shape[2:] not in ((3, 3), (2, 2))
+        or weight.shape[axis] != x.shape[1]
+        or weight.shape[0] == 0
+    ):
         channels = f"outputs, {x.shape[1]}" if axis else f"{x.shape[1]}, inputs"
-        raise ValueError(f"weight: expected shape ({channels}, 3, 3) or 2×2, got {tuple(weight.shape)}")
+        raise ValueError(
+            f"weight: expected shape ({channels}, 3, 3) or 2×2, got {tuple(weight.shape)}"
+        )
 
 
-def _form(shape: tuple[int, ...], x: Tensor, *filters: Tensor | None, **like_output: Tensor | None) -> Form:
+def _form(
+    shape: tuple[int, ...], x: Tensor, *filters: Tensor | None, **like_output: Tensor | None
+) -> Form:
     for name, value in like_output.items():
         if value is not None:
             _check_features(name, value, x.device)

@@ -3,7 +3,7 @@ import torch
 import resolvent as rv
 from cases.case import BATCH, Case
 
-# The activation does not scale with the data, so tests/ops/test_features.py has that.
+# The activation and the bias do not scale with the data, so tests/ops/test_features.py has them.
 
 
 def _case(name, shapes, data, arguments):
@@ -26,13 +26,13 @@ CASES = [
         "conv3x3",
         {"x": FINE, "weight": WEIGHT, "add": (BATCH, 3, 3, 5)},
         ("x", "add"),
-        lambda x, weight, add: (x, weight, 1, "zeros", False, add),
+        lambda x, weight, add: (x, weight, 1, "zeros", "none", add, None),
     ),
     _case(
         "conv3x3_adjoint",
         {"y": COARSE, "weight": WEIGHT, "at": FINE},
         ("y",),
-        lambda y, weight, at: (y, weight, FINE[2:], 2, "replicate", at, None),
+        lambda y, weight, at: (y, weight, FINE[2:], 2, "replicate", "log", at, None),
     ),
     _case("binomial_blur", {"x": FINE, "add": FINE}, ("x", "add"), lambda x, add: (x, add)),
 ]

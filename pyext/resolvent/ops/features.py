@@ -42,7 +42,7 @@ def conv3x3(
     """add + bias + K φ(x), where K is torch's `conv2d` after one pixel of `padding`.
 
     `weight` is (outputs, C, 3, 3) and `stride` is 1 or 2. A 2×2 `weight` stands for a 3×3 one
-    without its top row and left column. φ(t) is t, max(t, 0) for "relu", or ½ log(1 + t²) for "log".
+    without its top row and left column. φ(t) is t, max(t, 0) ("relu") or ½ log(1 + t²) ("log").
     """
     return _conv(x, weight, stride, padding, activation, add, bias)
 
@@ -81,7 +81,9 @@ def _by_pixel(dtype: torch.dtype, *features: Tensor | None) -> list[Tensor | Non
     return [None if x is None else dense(x.permute(0, 2, 3, 1), dtype) for x in features]
 
 
-def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, form: Form, settings: Any, *more: Any) -> Tensor:
+def _convolved(
+    x: Tensor, weight: Tensor, bias: Tensor | None, form: Form, settings: Any, *more: Any
+) -> Tensor:
     output = _empty(x, form)
     source, *rest = _by_pixel(output.dtype, x, *more, output)
     weight = dense(weight, output.dtype)
@@ -91,7 +93,13 @@ def _convolved(x: Tensor, weight: Tensor, bias: Tensor | None, form: Form, setti
 
 
 def _conv_kernel(
-    x: Tensor, weight: Tensor, stride: int, padding: str, activation: str, add: Tensor | None, bias: Tensor | None
+    x: Tensor,
+    weight: Tensor,
+    stride: int,
+    padding: str,
+    activation: str,
+    add: Tensor | None,
+    bias: Tensor | None,
 ) -> Tensor:
     form = check_conv(x, weight, stride, padding, activation, add, bias)
     settings = stride, padding != "zeros", False, _ACTIVATIONS.index(activation)

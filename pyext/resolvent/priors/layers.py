@@ -91,7 +91,10 @@ class Block(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         hidden, second = self.first(x), self.second
-        if may_bypass(second, Conv) and runs_natively(hidden, second.weight):
+        if not (may_bypass(self.first, Conv) and may_bypass(second, Conv)):
+            # Not in place: a hook may hold on to what it saw.
+            return x + second(hidden.relu())
+        if runs_natively(hidden, second.weight):
             weight, bias = _cast(second.weight, hidden), _cast(second.bias, hidden)
             return conv3x3(hidden, weight, activation="relu", add=x, bias=bias)
         return second(hidden.relu_()).add_(x)

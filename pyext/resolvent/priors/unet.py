@@ -137,5 +137,7 @@ def _local_mean(x: Tensor) -> Tensor:
     for _ in range(2):
         # Pooling uses vectors only across channels, so columns pose as those. Each pass transposes.
         columns = planes.contiguous()[:, :, None].permute(0, 3, 1, 2)
-        planes = F.avg_pool2d(columns, (_MEAN_WINDOW, 1), 1, (_MEAN_WINDOW // 2, 0), count_include_pad=False)[..., 0]
+        planes = F.avg_pool2d(
+            columns, (_MEAN_WINDOW, 1), 1, (_MEAN_WINDOW // 2, 0), count_include_pad=False
+        )[..., 0]
     return planes.unflatten(0, x.shape[:2])
