@@ -35,10 +35,15 @@ def upscale(_: bool) -> shipped.Rows:
         yield f"by {factor}", [(x, partial(rv.reconstruct, shipped.eight_bits(A(x)), A))]
 
 
+def ct(validating: bool) -> shipped.Rows:
+    """The defaults were chosen on slices 14 and 34."""
+    return shipped.ct(validating, slice(14, None, 20) if validating else slice(4, None, 20))
+
+
 @torch.no_grad()
 def main() -> None:
     sets = {name: partial(denoising, name) for name in ("set12", "bsd68")}
-    tasks = sets | {task.__name__: task for task in (upscale, shipped.mri, shipped.ct)}
+    tasks = sets | {task.__name__: task for task in (upscale, shipped.mri, ct)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tasks", nargs="*", default=list(tasks))
     parser.add_argument("--model")

@@ -119,7 +119,7 @@ def mri(validating: bool) -> Rows:
     yield "simulated, 8 coils, 4×", [case(full, rv.mri.random_mask(256, 4)) for full in scans]
 
 
-def ct(_: bool) -> Rows:
+def ct(_: bool, slices: slice = slice(4, None, 10)) -> Rows:
     def case(fine: Tensor, views: int, level: float) -> Case:
         # Projected at twice the resolution, so that the data do not come from the solver's model.
         angles = torch.arange(views) * torch.pi / views
@@ -128,9 +128,7 @@ def ct(_: bool) -> Rows:
         return F.avg_pool2d(fine, 2), partial(rv.ct.reconstruct_scan, y, angles, 63.5)
 
     axis = torch.linspace(-1, 1, 256)
-    heads = [
-        x * (axis[:, None].hypot(axis) < 0.97) for x in read("mri_brain50", slice(4, None, 10))
-    ]
+    heads = [x * (axis[:, None].hypot(axis) < 0.97) for x in read("mri_brain50", slices)]
     for name, images in (("heads", heads), ("phantom", [rv.ct.phantom((256, 256))])):
         for views, level in ((24, 0.003), (60, 0.02), (160, 0.003)):
             cases = [case(x, views, level) for x in images]

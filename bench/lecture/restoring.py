@@ -16,7 +16,7 @@ SIDE = 64
 def tasks():
     """Each gives the truth, and the restoration by a `method`."""
     grey, colour, size = crops("set12", 4, SIDE), crops("set5", 2, SIDE), (SIDE, SIDE)
-    heads = torch.stack(read_images("mri_brain50", 256 // SIDE)[14::20])
+    heads = torch.stack(read_images("mri_brain50", 256 // SIDE)[4:25:20])
     kernel = rv.shake_kernel(11, seed=0)
     blurred = measured(grey, rv.Blur(kernel, size, "valid"), 0.01)
     small = rv.Downsample(2, size, padding="symmetric")(colour)

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 import resolvent as rv
-from resolvent.variational import DeepVariation, FieldsOfExperts, TotalDeepVariation
+from deep_variations import as_published, small
+from resolvent.variational import DeepVariation, FieldsOfExperts, Regularizer, TotalDeepVariation
 from support import Draw, assert_near
 
 SIDE = 24
@@ -28,6 +29,13 @@ def psnr(x, truth):
 def saved(name, x):
     rv.io.write_image(name, x[0])
     return name
+
+
+def one_step_of_training():
+    Path("images").mkdir(exist_ok=True)
+    for number in range(2):
+        saved(f"images/{number}.png", GREY[..., 8 * number : 8 * number + 8, 4:12])
+    return "train", "images", "--steps", 1, "--batch-size", 1, "--optimizer", "adam"
 
 
 def test_the_shipped_experts_denoise_colour_by_name(run):
@@ -71,7 +79,7 @@ def test_ct_and_mri_use_the_model(run):
 )
 def test_reconstruct_runs_the_given_model_on_every_path(A):
     class Blanking(torch.nn.Module):
-        calls = []  # noqa: RUF012
+        calls, regularizer = [], Regularizer()
 
         def denoise(self, x, noise_std):
             self.calls.append(noise_std)
@@ -81,6 +89,16 @@ def test_reconstruct_runs_the_given_model_on_every_path(A):
     assert Blanking.calls
     with pytest.raises(ValueError, match="method: expected a variational model"):
         rv.reconstruct(A(rv.ct.phantom((8, 8))), A, method=rv.ResNet(1, 2, 1))
+
+
+def test_a_method_of_ones_own_may_have_a_denoiser_inside():
+    class Halving(torch.nn.Module):
+        denoise = torch.nn.Identity()
+
+        def forward(self, y, A):
+            return self.denoise(A.adjoint(y)) / 2
+
+    assert_near(rv.photo.denoise(GREY, method=Halving()).image, GREY / 2, 1e-6)
 
 
 def test_a_saved_deep_variation_under_any_name(run):
@@ -99,9 +117,19 @@ def test_the_published_checkpoint(run):
     assert psnr(np.load("x.npy"), GREY) > psnr(y, GREY) + 2
 
 
+def test_training_goes_on_gently_from_the_published_format(run):
+    torch.save(as_published(small(gain=1)), "tdv.pth")
+    start = TotalDeepVariation.from_checkpoint("tdv.pth").regularizer.last
+    for folder, rate, options in (("a", 1e-4, []), ("b", 1e-2, ["--learning-rate", 1e-2])):
+        run(*one_step_of_training(), "--init", "tdv.pth", "-o", folder, *options)
+        moved = rv.load(f"{folder}/model.safetensors").regularizer.last - start
+        assert moved.abs().max().item() == pytest.approx(rate, rel=0.05)
+
+
 def test_names_and_files_that_are_no_model(run, refused):
     denoise = "denoise", saved("y.tif", GREY[..., :8, :8]), "-o", "x.npy", "--model"
-    assert "expected a file, or one of denoiser, foe" in refused(*denoise, "tdv")
+    for name in ("tdv", "stereo"):
+        assert refused(*denoise, name).endswith("expected a file, or one of denoiser, foe")
     torch.save({"weight": torch.ones(1)}, "other.pth")
     assert "other.pth: " in refused(*denoise, "other.pth")
     Path("foe").mkdir()
@@ -121,10 +149,7 @@ def test_names_and_files_that_are_no_model(run, refused):
     ids=["foe", "tdv"],
 )
 def test_training(options, kind, run, refused):
-    Path("images").mkdir()
-    for number in range(2):
-        saved(f"images/{number}.png", GREY[..., 8 * number : 8 * number + 8, 4:12])
-    train = "train", "images", "--steps", 1, "--batch-size", 1, "--optimizer", "adam"
+    train = one_step_of_training()
     run(*train, *options, "-o", "run", "--noise", 20)
     run(*train, "--init", "run/model.safetensors", "-o", "more")
     first, second = (rv.load(f"{folder}/model.safetensors") for folder in ("run", "more"))

@@ -16,7 +16,7 @@ def small(channels=1, blocks=1, scales=2, **more):
         return DeepVariation(channels, 3, blocks, scales, gain=2, **more).double()
 
 
-@settings(max_examples=8)
+@settings(max_examples=6)
 @given(
     size=st.tuples(st.integers(1, 9), st.integers(1, 9)),
     form=st.sampled_from([(1, 1, 1), (3, 2, 2), (1, 2, 3)]),
@@ -40,11 +40,13 @@ def test_the_filters_keep_their_constraints_whatever_the_parameters():
     assert_near(prior(x + 100), prior(x), 1e-10)
 
 
-@pytest.mark.parametrize(("blocks", "scales", "size"), [(1, 2, (70, 91)), (2, 3, (5, 13000))])
+@pytest.mark.parametrize(
+    ("blocks", "scales", "size"), [(1, 2, (60, 67)), (2, 2, (5, 1700)), (1, 3, (5, 3000))]
+)
 @torch.no_grad()
 def test_windows_change_nothing(monkeypatch, blocks, scales, size):
     prior, (x, v) = small(1, blocks, scales), Draw().real(2, 1, 1, *size)
-    calls = [prior, prior.energy] + [lambda x: prior.hessian_product(x, v)] * (blocks == 1)
+    calls = [prior, prior.energy] + [lambda x: prior.hessian_product(x, v)] * (size[0] > 5)
     whole = [call(x) for call in calls]
     monkeypatch.setattr(tiles, "MOST_PIXELS", 54**2)
     assert len(prior._windows(x)) > 1

@@ -49,6 +49,13 @@ def test_nonlinear_pairs_solve_their_equation_at_any_scale(form, scale):
     assert_near(V.eigenpairs(prior, start[1:], form, tol=0.02).functions, pairs.functions[1:], 1e-4)
 
 
+def test_the_rayleigh_form_fades_out_of_minima_that_are_no_pairs():
+    prior, start = rv.pretrained("foe").regularizer, rv.ct.phantom((16, 16))[..., 3:13, 3:13]
+    pairs = V.eigenpairs(prior, start, "rayleigh")
+    assert_near(pairs.values * pairs.functions, prior(pairs.functions), 0.0501)
+    assert 0.01 < pairs.functions.norm() / (start - start.mean()).norm() < 0.7
+
+
 def test_failures_and_bad_arguments():
     start = Draw().real(1, 1, 4, 4)
     with pytest.warns(rv.ConvergenceWarning, match="Raise max_iter"):

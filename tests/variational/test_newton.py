@@ -113,3 +113,11 @@ def test_failures_and_bad_arguments():
         V.learn_weights(sparse_dct(), y, A, truth[:1])
     with pytest.raises(ValueError, match="finite"):
         V.learn_weights(sparse_dct(), y, A, truth / 0)
+
+
+@pytest.mark.parametrize("A", [rv.Identity(), rv.Inpaint(torch.arange(8) % 4 > 0)], ids=repr)
+@torch.no_grad()
+def test_a_bright_ground_does_not_pass_for_convergence(A):
+    model, x = V.NewtonMinimizer(V.SmoothedTV(0.1, 0.1), 1e-5), Draw().real(1, 1, 8, 8)
+    assert_near(model(A(x + 1e6), A, x + 1e6) - 1e6, model(A(x), A), 1e-2)
+    assert model.solve(A(0 * x + 0.3), A).converged

@@ -8,32 +8,15 @@ import pytest
 import torch
 
 import resolvent as rv
-from resolvent.variational import DeepVariation, TotalDeepVariation, trajectory_sensitivity
-from resolvent.variational.deep_variation_checkpoint import published_names
+from deep_variations import as_published, small
+from resolvent.variational import (
+    TotalDeepVariation,
+    refit_time,
+    trajectory_sensitivity,
+)
 from support import Draw, assert_near, dense_solve
 
 LEVEL = 25 / 255
-
-
-def small(channels=1, steps=2, scales=2, gain=2, **more):
-    with torch.random.fork_rng():
-        torch.manual_seed(0)
-        prior = DeepVariation(channels, 3, 1, scales, gain=gain)
-    return TotalDeepVariation(prior, 0.3, steps, data_weight=2, **more)
-
-
-def as_published(model):
-    prior = model.regularizer
-    ours = prior.state_dict() | {"first": prior.filters(), "last": prior.last.view(1, -1, 1, 1)}
-    state = {theirs: ours[name].detach() for name, theirs in published_names(prior)}
-    state |= {"T": torch.tensor(0.3), "lmbda": torch.tensor(0.6), "R.K1.mask": torch.ones(3, 3)}
-    sizes = {"num_features": 3, "num_scales": 2, "num_mb": 1, "multiplier": 1}
-    config = {
-        "S": 2,
-        "R": {"type": "tdv", "config": {"in_channels": prior.channels, **sizes}},
-        "D": {"type": "denoise", "config": {"use_prox": True}},
-    }
-    return {"config": config, "model": state}
 
 
 @pytest.fixture(scope="module")
@@ -170,6 +153,22 @@ def test_a_denoiser_transfers_and_a_method_does_not():
     assert torch.equal(model(y, A), list(model.iterates(y, A))[-1])
     with pytest.raises(ValueError, match="expected a denoiser"):
         model.denoise(y, 0.1)
+
+
+@torch.no_grad()
+def test_a_denoisers_call_ignores_units_and_noise_below_rounding():
+    model, y = small(scales=1, noise_std=LEVEL), Draw().real(1, 1, 12, 12).float()
+    assert_near(model(255 * y, rv.Identity()) / 255 - y, model.denoise(y) - y, 1e-4)
+    assert torch.equal(model.denoise(y, 1e-30), y)
+
+
+@torch.no_grad()
+def test_a_refitted_denoiser_runs_the_flow_that_was_fitted():
+    model, y = small(steps=1, scales=1, noise_std=LEVEL).eval(), Draw().real(1, 1, 4, 6).float()
+    A = rv.Inpaint(torch.arange(6) % 3 > 0)
+    truth = model(y, A, time=0.2)
+    assert_near(refit_time(model, y, A, truth)(y, A), truth, 1e-3)
+    assert model.noise_std == LEVEL
 
 
 def test_sensitivity_has_the_distances_and_bounds_them():

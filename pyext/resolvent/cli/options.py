@@ -19,15 +19,17 @@ from resolvent.variational import TotalDeepVariation
 
 DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1, ...")]
 _CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt")
+# The other shipped models match images, and restore none.
+_SHIPPED_PRIORS = ("denoiser", "foe")
 
 
 def find_model(model: Path | None) -> Path | None:
     """A shipped model's name stands for its file, unless a file has that name."""
-    if model is None or model.is_file() or str(model) not in (files := shipped_files()):
+    if model is None or model.is_file() or str(model) not in _SHIPPED_PRIORS:
         return model
     if (model / MODEL).is_file():
         note(f"using the shipped {model}; for the one that you trained, give {model / MODEL}")
-    return files[str(model)]
+    return shipped_files()[str(model)]
 
 
 ModelOption = Annotated[
@@ -42,7 +44,7 @@ ModelOption = Annotated[
 
 def load_model(path: Path) -> nn.Module:
     if not path.exists() and not path.suffix:
-        raise ValueError(f"{path}: expected a file, or one of {', '.join(shipped_files())}")
+        raise ValueError(f"{path}: expected a file, or one of {', '.join(_SHIPPED_PRIORS)}")
     with path.open("rb") as file:
         # Whatever its name, a file from rv.save has a length and then JSON.
         is_ours = file.read(9)[8:] == b"{"

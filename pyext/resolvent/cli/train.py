@@ -18,7 +18,7 @@ from resolvent.cli import torchrun
 from resolvent.cli.options import DeviceOption, find_model, parse_device
 from resolvent.cli.terminal import diverted, note, progress_bar, say, show
 from resolvent.cli.training_plan import Method, Net, Plan, Problem
-from resolvent.cli.training_variational import training_options
+from resolvent.cli.training_variational import training_options, tuning_settings
 from resolvent.training import team
 from resolvent.training.folder import CHECKPOINT, MODEL, SEARCH, check_absent, write_table
 
@@ -86,7 +86,7 @@ def train(
         int | None, _option("Run", "Over all processes: 8 crops, or 2 whole images.")
     ] = None,
     learning_rate: Annotated[
-        float | None, _option("Run", "The peak: 3e-3, or 1e-3 for adam.")
+        float | None, _option("Run", "The peak: 3e-3, or 1e-3 for adam; a tenth to tune a tdv.")
     ] = None,
     optimizer: Annotated[str, _option("Run", "soap or adam.")] = "soap",
     weight_decay: Annotated[float, _option("Run", "Decoupled, as in AdamW.")] = 0.0,
@@ -168,6 +168,8 @@ def train(
         numbers = replace(settings, **{k: v for k, v in values.items() if hasattr(settings, k)})
         torch.manual_seed(seed)
         model = chosen.model(len(like), is_mri or like.is_complex()).to(target)
+        if init is not None:
+            numbers = tuning_settings(model, numbers)
         task, held = chosen.task(sets[0], model, False), chosen.task(sets[1], model, True)
         chosen.check_start(model, task)
         folder = output / _name(values)

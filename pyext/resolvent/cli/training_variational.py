@@ -1,11 +1,12 @@
 """What `resolvent train` does differently for a Fields of Experts and Total Deep Variation."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from resolvent.training import Denoising
+from resolvent.training import Denoising, Settings
 from resolvent.variational import DeepVariation, Experts, FieldsOfExperts, TotalDeepVariation
 
 _EXPERTS, _FEATURES = 48, 32
@@ -14,6 +15,8 @@ _BEND, _FILTER_NORM, _WEIGHT_GAIN = 0.15, 0.6, 40
 # Training solves are cut short, as for the other equilibria. The saved model keeps its tolerance.
 _SHORT_SOLVES: dict[str, Any] = {"tol": 0, "max_iter": 26, "backward_max_iter": 16}
 _WEIGHTS_RATE = 3.0
+# Of the default rate, two steps at which cost the published checkpoint 10 dB.
+_TUNING_RATE = 0.1
 
 
 def fields_of_experts(count: int | None, noise_std: float) -> FieldsOfExperts:
@@ -39,6 +42,13 @@ class VariationalDenoising(Denoising):
 
     def score(self, net: Any, batch: Any) -> Tensor:
         return super().score(net.denoise, batch)
+
+
+def tuning_settings(model: nn.Module, settings: Settings) -> Settings:
+    """For a model that is already trained. A rate that was given stands."""
+    if not isinstance(model, TotalDeepVariation) or settings.learning_rate is not None:
+        return settings
+    return replace(settings, learning_rate=_TUNING_RATE * settings.peak_rate)
 
 
 def training_options(model: nn.Module, rate: float) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from resolvent.methods.tv import tv_reconstruct
 from resolvent.operators import MRI, Blur, Downsample, Identity, Inpaint, LinearOperator
 from resolvent.priors import Complex, Denoiser, Patchwise, UNet
 from resolvent.priors.layers import Network
+from resolvent.priors.regularizer import Regularizer
 from resolvent.shipped import pretrained
 from resolvent.solvers.implicit import full_precision
 
@@ -134,7 +135,9 @@ def is_variational(model: Net) -> bool:
 
     One that was trained with an operator has a `noise_std` of None, and is a method.
     """
-    return hasattr(model, "denoise") and getattr(model, "noise_std", 1) is not None
+    # A caller's own method may well have something called `denoise`.
+    has_energy = isinstance(getattr(model, "regularizer", None), Regularizer)
+    return has_energy and hasattr(model, "denoise") and getattr(model, "noise_std", 1) is not None
 
 
 def takes_level(model: Net) -> bool:

@@ -99,15 +99,23 @@ class TotalDeepVariation(Flow):
         *,
         time: float | Tensor | None = None,
     ) -> Tensor:
-        """The flow. Given only y and an operator that it was not trained for, `reconstruct`."""
-        if self.noise_std is None or type(A) is Identity or x0 is not None or time is not None:
+        """The flow. But a denoiser, given only y and A, adapts to their scale and noise."""
+        if self.noise_std is None or x0 is not None or time is not None:
             return super().forward(y, A, x0, time=time)
+        if type(A) is Identity:
+            return self.denoise(y)
         if self.training and torch.is_grad_enabled():
             raise ValueError(
                 f"model: this denoiser's transfer to {type(A).__name__} cannot be trained. Set its "
                 "`noise_std` to None to train the flow with that operator, or call eval() to use it"
             )
         return self.reconstruct(y, A)
+
+    def fitted(self, time: float) -> Self:
+        method = super().fitted(time)
+        # A denoiser would rescale the data, or leave the flow, for which the time is meant.
+        method.noise_std = None
+        return method
 
     def reconstruct(
         self, y: Tensor, A: LinearOperator, noise_std: float | Tensor | None = None
@@ -141,8 +149,11 @@ class TotalDeepVariation(Flow):
         """change(x), in the units in which each plane's noise is that of training."""
 
         def scaled(x: Tensor, level: Tensor) -> Tensor:
-            unit = over_items(torch.where(level == 0, 1, level / self._trained_level()), x)
-            return torch.where(over_items(level, x) == 0, x, change(x / unit) * unit)
+            # Noise far below rounding is none, and its units would overflow.
+            exact = level <= torch.finfo(level.dtype).eps ** 2 * x.abs().amax((1, 2, 3))
+            unit = over_items(torch.where(exact, 1, level / self._trained_level()), x)
+            exact = over_items(exact, x)
+            return torch.where(exact, x, change(torch.where(exact, 0, x / unit)) * unit)
 
         if getattr(self.regularizer, "channels", 1) == 1 and (x.is_complex() or x.shape[1] > 1):
             return Denoiser(scaled)(x, level)

@@ -19,6 +19,8 @@ Form = Literal["rayleigh", "energy"]
 # Of the image's norm.
 _FIRST_MOVE, _LARGEST_MOVE = 0.01, 0.5
 _MEMORY, _SHRINKAGE = 6, 0.3
+# A search that does not halve its residual in a round has stalled, unless rounding is the cause.
+_ROUND, _FADING, _MAX_FADINGS = 100, 0.6, 10
 
 
 class Eigenpairs(NamedTuple):
@@ -44,6 +46,10 @@ class _Point(NamedTuple):
     """Minus the objective's gradient, along the sphere."""
 
 
+_Visit = Callable[[Tensor, Tensor], _Point]
+"""From an image and the norm to give it."""
+
+
 class _Secant(NamedTuple):
     move: Tensor
     change: Tensor
@@ -61,22 +67,22 @@ def eigenpairs(
     """One eigenpair from each image of `start`, (B, C, H, W). The result is detached.
 
     "energy" minimises R(v), and finds structures that the regularizer favours. "rayleigh" minimises
-    |∇R(v) - Λ(v) v|² with Λ(v) = ⟨∇R(v), v⟩ / |v|², and stays near the start, where there may be
-    no exact pair. `tol` bounds the residual, and 0 runs `max_iter` iterations silently.
+    |∇R(v) - Λ(v) v|² with Λ(v) = ⟨∇R(v), v⟩ / |v|², and also finds those that it suppresses. `tol`
+    bounds the residual, and 0 runs `max_iter` iterations silently.
 
     Each channel's mean is removed, and v keeps the norm of what remains. Otherwise both forms would
     end in a flat image, which solves the equation for every regularizer that ignores brightness.
+    Only "rayleigh" lowers the norm, whenever it stalls in a minimum that is no pair.
     """
     check_regularizer(regularizer)
     check_images(start)
     check_choice("form", form, Form)
     check_stopping(tol, max_iter)
     image = _centred(start.to(working_dtype(start)))
-    radius = item_norms(image)
     if (start == start[..., :1, :1]).flatten(1).all(1).any():
         raise ValueError("start: expected images with some contrast, got a flat one")
 
-    def visit(v: Tensor) -> _Point:
+    def visit(v: Tensor, radius: Tensor) -> _Point:
         v = _centred(v)
         v = _times(radius / item_norms(v), v)
 
@@ -94,31 +100,55 @@ def eigenpairs(
         return _Point(v, value.to(residual), defect, residual, -slope)
 
     with full_precision(image):
-        found, iterations = _descend(visit, image, form, tol, max_iter)
+        if form == "energy":
+            radius = item_norms(image)
+            found, iterations = _descend(visit, visit(image, radius), radius, form, tol, max_iter)
+        else:
+            found, iterations = _descend_and_fade(visit, image, tol, max_iter)
     solution = Solution(found.image, found.residual <= tol, iterations, found.residual)
 
     def advice(worst: float, _: bool) -> str:
         if worst != worst:
             return "Look for NaN or infinity in the start and the regularizer."
-        stall = (
-            " This form can end at a minimum that is no exact pair." if form == "rayleigh" else ""
-        )
-        return f"Raise max_iter (now {max_iter}) or tol, or start from smaller images.{stall}"
+        return f"Raise max_iter (now {max_iter}) or tol, or start from smaller images."
 
     warn_of_failure("The search for eigenpairs", solution, tol, max_iter, advice)
     return Eigenpairs(found.value, *solution)
 
 
+def _descend_and_fade(
+    visit: _Visit, image: Tensor, tol: float, max_iter: int
+) -> tuple[_Point, Tensor]:
+    """The Rayleigh form's minima that are no pairs are true ones: Newton's method stays there too.
+
+    They vanish as the contrast falls, since a smooth regularizer then tends to a quadratic one.
+    """
+    radius = item_norms(image)
+    here, least = visit(image, radius), radius * _FADING**_MAX_FADINGS
+    floor = max(tol, torch.finfo(image.dtype).eps ** 0.5)
+    iterations = torch.zeros_like(radius, dtype=torch.int64)
+    for left in range(max_iter, 0, -_ROUND):
+        before = here.residual
+        here, taken = _descend(visit, here, radius, "rayleigh", tol, min(left, _ROUND))
+        iterations += taken
+        # The last round does not fade, as nothing would follow it.
+        if left <= _ROUND or (tol > 0 and not (here.residual > tol).any()):
+            break
+        stalled = here.residual > (before / 2).clamp(min=floor)
+        radius = torch.where(stalled, least.maximum(_FADING * radius), radius)
+        here = _chosen(stalled, visit(here.image, radius), here)
+    return here, iterations
+
+
 def _descend(
-    visit: Callable[[Tensor], _Point], image: Tensor, form: Form, tol: float, max_iter: int
+    visit: _Visit, here: _Point, radius: Tensor, form: Form, tol: float, max_iter: int
 ) -> tuple[_Point, Tensor]:
     """L-BFGS for each item, which backtracks by itself while the others go on.
 
     Accelerated gradient descent stalls on learned splines, whose curvature is rough.
     """
-    here, radius = visit(image), item_norms(image)
     gain = ratio(_FIRST_MOVE * radius, item_norms(here.descent))
-    secants = [_Secant(0 * image, 0 * image, 0 * gain)] * _MEMORY
+    secants = [_Secant(0 * here.image, 0 * here.image, 0 * gain)] * _MEMORY
     share, iterations = torch.ones_like(gain), torch.zeros_like(gain, dtype=torch.int64)
     for _ in range(max_iter):
         active = here.residual > tol
@@ -127,7 +157,7 @@ def _descend(
         iterations += active
         direction = _direction(here.descent, secants, gain)
         share = share.minimum(_LARGEST_MOVE * radius / item_norms(direction))
-        there = visit(here.image + _times(share, direction))
+        there = visit(here.image + _times(share, direction), radius)
         move, change = there.image - here.image, here.descent - there.descent
         if form == "energy":
             # The trapezoid rule spares a run of the energy, and its cancellation.

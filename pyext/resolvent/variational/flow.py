@@ -1,7 +1,9 @@
 """A gradient flow that is stopped at a learned time."""
 
+import copy
 import math
 from collections.abc import Iterator
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -42,6 +44,12 @@ class Flow(Configured):
     def time(self, value: float) -> None:
         with torch.no_grad():
             self.log_time.fill_(math.log(check_positive("time", value)))
+
+    def fitted(self, time: float) -> Self:
+        """A copy for one problem, whose call runs the flow until `time`."""
+        flow = copy.deepcopy(self)
+        flow.time = time
+        return flow
 
     def extra_repr(self) -> str:
         return f"time={self.time:.4g}, {super().extra_repr()}"

@@ -30,6 +30,10 @@ _DIRECTION_TOL, _MAX_DIRECTION_ITER = 0.1, 100
 # Times |A|² and the residual. Far from its corner, an ℓ1 term has next to no curvature.
 _DAMPING = 1.0
 _MAX_HALVINGS = 20
+# Times the detail, which few photographs exceed.
+_BRIGHTEST_GROUND = 10
+# In units of rounding.
+_FLAT = 100
 _MAX_ADJOINT_ITER = 5000
 
 
@@ -37,7 +41,8 @@ class NewtonMinimizer(Configured):
     """argmin ½|A x - y|² + R(x) for a convex R, called as model(y, A).
 
     An item stops once the energy's gradient is at most `tol` times Aᴴy: by default 1e-4, or 1e-9 in
-    double precision. First derivatives are implicit, and reach y and the tensors of A and R.
+    double precision. A bright ground under faint detail does not count towards that size. First
+    derivatives are implicit, and reach y and the tensors of A and R.
     """
 
     arguments = ("regularizer", "tol", "max_iter")
@@ -89,7 +94,7 @@ class NewtonMinimizer(Configured):
         return problem.descent(x) - self.regularizer(x)
 
     def _newton(self, x: Tensor, problem: Problem, tol: float) -> Solution:
-        size = item_norms(problem.back_projection)
+        size = _size(problem)
         iterations = torch.zeros_like(size, dtype=torch.int64)
         # Without data, the minimiser is not a matter of iterating to a relative tolerance.
         x = torch.where(over_items(size, x) == 0, 0, x)
@@ -124,6 +129,17 @@ class NewtonMinimizer(Configured):
                 break
             reach, descent = reach.where(~rises, reach / 2), descent.where(~rises, halfway)
         return x + reach * direction, descent
+
+
+def _size(problem: Problem) -> Tensor:
+    """|Aᴴy|, or less where that is nearly all due to a constant image."""
+    data = problem.back_projection
+    whole, ground = item_norms(data), problem.A.normal(torch.ones_like(data))
+    axes = tuple(range(2, data.ndim)) or (1,)
+    level = (ground.conj() * data).sum(axes, True) / ground.abs().square().sum(axes, True)
+    detail = _BRIGHTEST_GROUND * item_norms(data - level.nan_to_num(0, 0, 0) * ground)
+    is_flat = detail <= _FLAT * torch.finfo(data.dtype).eps * whole
+    return torch.where(is_flat, whole, detail.minimum(whole))
 
 
 def rough_solve(

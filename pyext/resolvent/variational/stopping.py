@@ -1,6 +1,5 @@
 """The stopping time of any `Flow` as an optimal control, for the cost J = ½|x(T) - truth|²."""
 
-import copy
 import functools
 import math
 from collections import deque
@@ -119,9 +118,7 @@ def refit_time(
     else:
         cause = "should run to rest" if stride > 0 else "only makes them worse"
         warn(f"These examples have no best stopping time: the flow {cause}.")
-    refitted = copy.deepcopy(flow)
-    refitted.time = math.exp(best)
-    return refitted
+    return flow.fitted(math.exp(best))
 
 
 @torch.no_grad()
