@@ -19,7 +19,7 @@ Form = Literal["rayleigh", "energy"]
 # Of the image's norm.
 _FIRST_MOVE, _LARGEST_MOVE = 0.01, 0.5
 _MEMORY, _SHRINKAGE = 6, 0.3
-# A search that does not halve its residual in a round has stalled, unless rounding is the cause.
+# A search has stalled if a round leaves over a quarter of its residual, and that is not rounding.
 _ROUND, _FADING, _MAX_FADINGS = 100, 0.6, 10
 
 
@@ -134,7 +134,7 @@ def _descend_and_fade(
         # The last round does not fade, as nothing would follow it.
         if left <= _ROUND or (tol > 0 and not (here.residual > tol).any()):
             break
-        stalled = here.residual > (before / 2).clamp(min=floor)
+        stalled = here.residual > (before / 4).clamp(min=floor)
         radius = torch.where(stalled, least.maximum(_FADING * radius), radius)
         here = _chosen(stalled, visit(here.image, radius), here)
     return here, iterations
