@@ -27,9 +27,20 @@ def curvature(A: LinearOperator, like: Tensor) -> Tensor:
     only after it has changed, even through a tensor that it merely closes over.
     """
     first = A.normal(_probe(like))
+
+    def largest() -> Tensor:
+        return _or_one(power_iteration(A, first, _PRODUCTS - 1))
+
     if not is_constant(first):
-        return _power_iteration(A, first)
-    return _memos.setdefault(A, Memo()).get(first, None, lambda: _power_iteration(A, first))
+        return largest()
+    return _memos.setdefault(A, Memo()).get(first, None, largest)
+
+
+def power_iteration(A: LinearOperator, vector: Tensor, products: int) -> Tensor:
+    """Each item's |A|² from below, after so many products with AᴴA."""
+    for _ in range(products):
+        vector = A.normal(vector * over_items(_or_one(rms(vector)).reciprocal(), vector))
+    return rms(vector)
 
 
 def _probe(like: Tensor) -> Tensor:
@@ -39,12 +50,5 @@ def _probe(like: Tensor) -> Tensor:
     return (noise.to(like.dtype) / _PRIME).view(like.shape[1:]).expand(like.shape).contiguous()
 
 
-def _power_iteration(A: LinearOperator, vector: Tensor) -> Tensor:
-    for _ in range(_PRODUCTS - 1):
-        vector = A.normal(vector * over_items(_length(vector).reciprocal(), vector))
-    return _length(vector)
-
-
-def _length(vector: Tensor) -> Tensor:
-    length = rms(vector)
+def _or_one(length: Tensor) -> Tensor:
     return torch.where(length == 0, 1, length)

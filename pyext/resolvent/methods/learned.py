@@ -11,6 +11,7 @@ from resolvent._checks import check_choice, over_items
 from resolvent._total_variation import to_planes
 from resolvent.methods.arguments import Net
 from resolvent.methods.denoisers import Frozen
+from resolvent.methods.measurement import Measurement
 from resolvent.methods.plug_and_play import PlugAndPlay
 from resolvent.methods.sinograms import RampWeighted
 from resolvent.methods.tv import tv_reconstruct
@@ -46,12 +47,14 @@ def learned_solve(
     kind: type | str | None = None,
     x0: Tensor | None = None,
     span: Tensor | None = None,
+    data: Measurement | None = None,
 ) -> Tensor:
     """With the shipped denoiser, or with `model`: one that takes the noise level, or a method.
 
     A variational model is of the first kind, through its `denoise`.
 
     `kind` names the schedule, if the type of `A` does not. `x0` and `span` are `PlugAndPlay`'s.
+    `data` is Measurement(y, A), if the caller has made it.
     """
     with full_precision(y):
         if type(A) is Downsample and x0 is None and (model is None or takes_level(model)):
@@ -59,7 +62,7 @@ def learned_solve(
             with torch.no_grad():
                 x0 = tv_reconstruct(y, A, noise_std=noise_std, tol=_START_TOL).value
         if model is None:
-            return plug_and_play_for(None, A, kind, y.device)(y, A, noise_std, x0, span)
+            return plug_and_play_for(None, A, kind, y.device).run(data, y, A, noise_std, x0, span)
         if is_network(model) and not takes_level(model) and type(A) is not Identity:
             raise ValueError(
                 f"model: this {type(model).__name__} takes no noise level and no operator, so it "

@@ -91,7 +91,7 @@ class Measurement:
     """What each item of y was divided by, and its image must be multiplied by."""
 
     like: Tensor
-    """A tensor of the image's shape and dtype."""
+    """White noise of the image's shape and dtype."""
 
     def __init__(self, y: Tensor, A: LinearOperator) -> None:
         y = y.detach().to(working_dtype(y))
@@ -101,13 +101,12 @@ class Measurement:
                 f"A: expected an operator on images (B, C, H, W), but its adjoint gives shape "
                 f"{tuple(image.shape)}"
             )
-        self.A, self._probe = A, _white_noise(image)
-        self.like = self._probe
-        response = A(self._probe)
+        self.A, self.like = A, _white_noise(image)
+        response = A(self.like)
         check_like("y", y, response)
-        self.gain = (item_norms(response) / item_norms(self._probe)).to(image.real.dtype)
+        self.gain = (item_norms(response) / item_norms(self.like)).to(image.real.dtype)
         # Two probes, as one could cancel by chance.
-        self.observed = (response != 0) | (A(self._probe.abs().to(image.dtype)) != 0)
+        self.observed = (response != 0) | (A(self.like.abs().to(image.dtype)) != 0)
         y = torch.where(self.observed, y, 0).to(working_dtype(y, response))
         size = ratio(item_norms(y) / image.shape[1:].numel() ** 0.5, self.gain).to(self.gain)
         self.unit = torch.where(size == 0, 1, size)
@@ -116,10 +115,10 @@ class Measurement:
     @cached_property
     def level(self) -> Tensor:
         """Each channel's best constant, which is what TV assumes where nothing was measured."""
-        flat = self.A.normal(torch.ones_like(self._probe)).real.mean((2, 3), keepdim=True)
+        flat = self.A.normal(torch.ones_like(self.like)).real.mean((2, 3), keepdim=True)
         seen = flat > 1e-3 * over_items(self.gain, flat) ** 2
         level = torch.where(seen, self.A.adjoint(self.y).mean((2, 3), keepdim=True) / flat, 0)
-        return level.expand(self._probe.shape)
+        return level.expand(self.like.shape)
 
     @cached_property
     def rough_image(self) -> Tensor:
@@ -136,13 +135,6 @@ class Measurement:
     def smooth_image(self) -> Tensor:
         """The fit with a penalty on squared differences, which also bridges small gaps."""
         return self.level + self._smooth_fit(self.y - self.A(self.level))
-
-    def largest_curvature(self, iterations: int) -> Tensor:
-        """Each item's |A|² from below, by power iteration. Most operators peak near constants."""
-        vector = self._probe + 1
-        for _ in range(iterations):
-            vector = self.A.normal(vector * over_items(ratio(1, rms(vector)), vector))
-        return rms(vector)
 
     def noise_std(self, given: float | Tensor | None = None) -> Tensor:
         """In the units of `self.y`: from the caller's, or else estimated."""

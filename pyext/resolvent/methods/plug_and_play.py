@@ -118,10 +118,22 @@ class PlugAndPlay(Configured):
         The first image is `x0`, or else a smooth fit to the data. For a tile, `span` (B,) is the
         range of the whole image, so that all tiles judge alike how heavy the noise is.
         """
+        return self.run(None, y, A, noise_std, x0, span)
+
+    def run(
+        self,
+        data: Measurement | None,
+        y: Tensor,
+        A: LinearOperator,
+        noise_std: float | Tensor | None,
+        x0: Tensor | None,
+        span: Tensor | None,
+    ) -> Tensor:
+        # A caller that already has Measurement(y, A) passes it, and so saves a smooth fit.
         check_measurements(y, A)
         with torch.no_grad():
             with full_precision(y):
-                data = Measurement(y, A)
+                data = data or Measurement(y, A)
                 noise = data.noise_std(noise_std)
                 if x0 is not None:
                     check_like("x0", x0, data.like)

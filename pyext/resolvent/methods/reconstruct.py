@@ -54,14 +54,15 @@ def reconstruct(
             return _from_sinograms(y, A, noise_std, name, model)
         if len(y) and type(A) is MRI and (A.maps is not None or y.shape[1] == 1):
             return _from_kspace(y, A, noise_std, name, model)
-        needs_tv = torch.tensor([name == "tv"])
+        needs_tv, data = torch.tensor([name == "tv"]), None
         if method is None and type(A) is not Identity:
             with torch.no_grad():
-                needs_tv = has_bright_points(Measurement(y, A).smooth_image)
+                data = Measurement(y, A)
+                needs_tv = has_bright_points(data.smooth_image)
     return either(
         needs_tv,
         lambda: tv_reconstruct(y, A, noise_std=noise_std).value,
-        lambda: learned_solve(y, A, noise_std, model),
+        lambda: learned_solve(y, A, noise_std, model, data=data),
     )
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 from resolvent import ops
 from resolvent._checks import over_items
 from resolvent._total_variation import from_planes, to_planes
+from resolvent.methods.curvature import power_iteration
 from resolvent.methods.measurement import Measurement, contrast, ratio, relief
 from resolvent.operators import Blur, LinearOperator
 from resolvent.operators.boundary import fast_size
@@ -57,6 +58,35 @@ class Iterate(NamedTuple):
         return ratio(imbalance, force)
 
 
+class PenaltySplit:
+    """The penalty's half of ADMM: its copy of the image, and the multiplier.
+
+    `reach` is the proximal weight, (B,).
+    """
+
+    def __init__(
+        self, start: Tensor, reach: Tensor, nonnegative: bool, relaxation: float = _RELAXATION
+    ) -> None:
+        self._image, self._multiplier = start, torch.zeros_like(start)
+        self._reach, self._nonnegative, self._relaxation = reach, nonnegative, relaxation
+        self._dual: Tensor | None = None
+
+    def target(self) -> Tensor:
+        """What the data's next solve is drawn to."""
+        return self._image - self._multiplier
+
+    def follow(self, fitted: Tensor, budget: int) -> Iterate:
+        """Takes in that solve's result, with `budget` iterations of the proximal kernel."""
+        previous = self._image
+        noisy = torch.lerp(previous, fitted, self._relaxation).add_(self._multiplier)
+        denoised, self._dual = ops.tv_solve(
+            noisy, self._reach, self._dual, 0, budget, self._nonnegative
+        )
+        self._image = z = denoised.value
+        self._multiplier = noisy - z
+        return Iterate(z, ((fitted, z), (previous, z)), noisy)
+
+
 def loop_for(A: LinearOperator) -> Callable[[Measurement, Tensor, bool], Iterator[Iterate]]:
     if type(A) is Blur and A.padding == "valid":
         return admm_with_unseen_border
@@ -66,17 +96,11 @@ def loop_for(A: LinearOperator) -> Callable[[Measurement, Tensor, bool], Iterato
 def admm(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Iterate]:
     """For an operator with a closed-form solve, whose conditioning then does not matter."""
     like = data.rough_image
-    z, dual = to_planes(like), None
     reach = _REACH * relief(like).clamp(min=_LEAST_CONTRAST)
-    rho, multiplier = weight / reach, torch.zeros_like(z)
+    rho, split = weight / reach, PenaltySplit(to_planes(like), reach, nonnegative)
     for budget in _prox_budgets(*_ADMM_PROX):
-        previous = z
-        x = to_planes(data_consistency(data.A, data.y, from_planes(z - multiplier, like), rho))
-        noisy = torch.lerp(z, x, _RELAXATION).add_(multiplier)
-        denoised, dual = ops.tv_solve(noisy, reach, dual, 0, budget, nonnegative)
-        z = denoised.value
-        multiplier = noisy - z
-        yield Iterate(z, ((x, z), (previous, z)), noisy)
+        x = data_consistency(data.A, data.y, from_planes(split.target(), like), rho)
+        yield split.follow(to_planes(x), budget)
 
 
 def admm_with_unseen_border(
@@ -103,30 +127,24 @@ def admm_with_unseen_border(
     guess = from_planes(F.pad(to_planes(start), margins, "replicate"), y)
     blurred_guess = circular(guess)
     blurred_guess[seen] = y
-    z, dual = to_planes(guess[image]).clone(), None
 
     reach = _BORDER_REACH * relief(start).clamp(min=_LEAST_CONTRAST)
-    rho = weight / reach
+    rho, split = weight / reach, PenaltySplit(to_planes(guess[image]).clone(), reach, nonnegative)
     pull = ratio(_PULL * rho.sqrt(), data.gain).clamp(min=_LEAST_PULL)
     trust = over_items(1 / (1 + pull), y).to(y.dtype)
     # Where a variable is free its multiplier stays 0, so only the seen parts are kept.
-    multiplier, misfit, fit = torch.zeros_like(z), torch.zeros_like(y), y
+    misfit, fit = torch.zeros_like(y), y
     lam = rho / pull
     for budget in _prox_budgets(*_BORDER_PROX):
-        previous = z
         x = guess + circular.closed_pseudo_inverse(blurred_guess - circular(guess), lam)
         blurred = circular(x)
         wanted = torch.lerp(fit, blurred[seen], _RELAXATION).add_(misfit)
         fit = torch.lerp(wanted, y, trust)
         misfit = wanted.sub_(fit)
         torch.sub(fit, misfit, out=blurred_guess.lerp_(blurred, _RELAXATION)[seen])
-        planes = to_planes(x[image])
-        noisy = torch.lerp(z, planes, _RELAXATION).add_(multiplier)
-        denoised, dual = ops.tv_solve(noisy, reach, dual, 0, budget, nonnegative)
-        z = denoised.value
-        multiplier = noisy - z
-        guess.lerp_(x, _RELAXATION)[image] = from_planes(z - multiplier, y)
-        yield Iterate(z, ((planes, z), (previous, z)), noisy)
+        iterate = split.follow(to_planes(x[image]), budget)
+        guess.lerp_(x, _RELAXATION)[image] = from_planes(split.target(), y)
+        yield iterate
 
 
 def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -> Iterator[Iterate]:
@@ -137,7 +155,8 @@ def accelerated_gradient(data: Measurement, weight: Tensor, nonnegative: bool) -
     """
     A, like = data.A, data.rough_image
     z, slope, dual = to_planes(like), to_planes(A.adjoint(data.y - A(like))), None
-    curvature = data.largest_curvature(_POWER_ITERATIONS)
+    # Most operators peak near constants.
+    curvature = power_iteration(A, data.like + 1, _POWER_ITERATIONS)
     # The penalty's own curvature is about weight / contrast. More momentum than suits it would
     # only amplify the error that the short proximal solves leave.
     stiffness = ratio(weight, curvature * contrast(like).clamp(min=_LEAST_CONTRAST))

@@ -7,11 +7,10 @@ proximal solve after each one; here most of them run inside the conjugate-gradie
 import torch
 from torch import Tensor
 
-from resolvent import ops
 from resolvent._total_variation import conclude, from_planes, to_planes
 from resolvent.methods.measurement import Measurement, contrast
 from resolvent.methods.tv import default_weight
-from resolvent.methods.tv_loops import Iterate
+from resolvent.methods.tv_loops import PenaltySplit
 from resolvent.operators import LinearOperator
 from resolvent.solvers.linear import solve_iteratively
 
@@ -42,18 +41,13 @@ def minimise(
     reach = contrast(x).clamp(min=_LEAST_CONTRAST)
     rho = weight / reach
     steps = int((_CG_SHARE * rho.rsqrt()).clamp(_LEAST_CG, _MOST_CG))
-    z, dual = to_planes(x), None
-    multiplier, residual, done = torch.zeros_like(z), torch.full_like(reach, torch.inf), 0
+    split = PenaltySplit(to_planes(x), reach, nonnegative=False, relaxation=_RELAXATION)
+    residual, done = torch.full_like(reach, torch.inf), 0
     while done < max_iter and (tol == 0 or residual > tol):
-        pull = torch.addcmul(slope, rho, from_planes(z - multiplier, x) - x)
+        pull = torch.addcmul(slope, rho, from_planes(split.target(), x) - x)
         move = solve_iteratively(A, pull, rho, None, 0, steps, status=False).value
         x, slope = x + move, slope - A.normal(move)
-        fitted, previous = to_planes(x), z
-        noisy = torch.lerp(z, fitted, _RELAXATION).add_(multiplier)
-        denoised, dual = ops.tv_solve(noisy, reach, dual, 0, _PROX_ITERATIONS)
-        z = denoised.value
-        multiplier = noisy - z
-        residual, done = Iterate(z, ((fitted, z), (previous, z)), noisy).residual(), done + 1
+        residual, done = split.follow(to_planes(x), _PROX_ITERATIONS).residual(), done + 1
     # Of the two copies of the image, x already fits what the data determine.
     image = x * data.unit
     return conclude("reconstruct_scan", image, torch.tensor([done]), residual, tol, max_iter).value

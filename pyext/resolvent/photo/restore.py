@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import torch
@@ -33,6 +33,8 @@ _MOSTLY_KNOWN = 2 / 3
 
 
 class Restoration(NamedTuple):
+    """Restored images, with the settings that were used."""
+
     image: Tensor
     noise_std: Tensor | None
     """(B,), given or estimated. None if it was not used, as when the weight was given."""
@@ -92,8 +94,12 @@ class _Problem:
     def needs_tv(self, kind: type[LinearOperator]) -> Tensor:
         """(B,), judged from the whole image, which must be finite."""
         if self._is_automatic and kind is not Identity:
-            return has_bright_points(self.planes)
+            return self._has_bright_points
         return self.planes.new_full((len(self.planes),), not self.is_learned, dtype=torch.bool)
+
+    @cached_property
+    def _has_bright_points(self) -> Tensor:
+        return has_bright_points(self.planes)
 
     def answer(self, planes: Tensor) -> Restoration:
         noise = self._noise if uses_noise_std(self.model) else None
