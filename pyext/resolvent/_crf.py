@@ -20,6 +20,8 @@ DEFAULT_ITERATIONS = 5
 
 
 class Labelling(NamedTuple):
+    """A label for each pixel, with its energy and a lower bound on the least energy."""
+
     labels: Tensor
     """(B, H, W), int64."""
 

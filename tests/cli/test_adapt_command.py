@@ -6,6 +6,8 @@ import torch
 
 import resolvent as rv
 from drifts import measured, psnr, scenes
+from resolvent.cli.adapt_data import Request
+from resolvent.cli.adapt_scans import Scans
 from resolvent.io import read_image, write_image
 
 QUICK = ("--method", "reuse-and-regularize")
@@ -93,3 +95,22 @@ def test_kspace_comes_back_in_its_units(run, coils):
 def test_refusals(refused, scene, arguments, message):
     rv.save(rv.Postprocessor(rv.ResNet(2, 2, 1)), "two.safetensors")
     assert message in refused("adapt", *arguments.split())
+
+
+def test_a_final_slash_makes_a_folder(run, scene):
+    run("adapt", "m.safetensors", "a.png", "-o", "new/", *BLURS, *QUICK)
+    assert read_image("new/a.png").shape == scene.shape
+
+
+@pytest.mark.parametrize(("empty_rows", "is_padding"), [([0, 1, 23], True), ([3, 5, 19], False)])
+def test_padded_rows_count_as_measured_and_skipped_rows_do_not(empty_rows, is_padding):
+    columns = rv.mri.random_mask(24, 1.2, 0.5, seed=0).bool()
+    sampled = columns.expand(24, 24).clone()
+    sampled[empty_rows] = False
+    np.save("k.npy", (rv.mri.phantom_scan((24, 24), coils=1).kspace[0, 0] * sampled).numpy())
+    model, cpu = Path("m.safetensors"), torch.device("cpu")
+    request = Request([Path("k.npy")], Path("x.npy"), [model], {}, None, cpu, None, None, None)
+    with rv.io.open_scan("k.npy") as scan:
+        _, A, _ = Scans(request, None, None, False)._slice(scan, 0)
+    expected = columns if is_padding else sampled
+    assert ((A.mask != 0) == expected).all()

@@ -253,3 +253,8 @@ def test_total_variation_beats_back_projection_on_a_quarter_of_a_real_scan(run, 
     tv, fbp = (reconstruct("--every", 4, *o)[0] for o in [(), (*FBP, "--filter", "hann")])
     assert (tv - reference).norm() < 0.6 * (fbp - reference).norm()
     assert (A(tv) - y[:, :, unseen]).norm() < 0.6 * (A(fbp) - y[:, :, unseen]).norm()
+
+
+def test_a_final_slash_makes_a_folder(run):
+    run("ct", exchange(), "-o", "new/", *FBP)
+    assert len(tifffile.imread("new/scan.tif")) == len(GAINS)

@@ -230,6 +230,7 @@ class TestRefusals:
             ("k.h5 -o x.npy --slices ::0", "expected N, START:STOP"),
             ("k.h5 -o x.npy --key data", "kspace (3, 4, 48, 40)"),
             ("k.h5 -o x.npy --mask-key m", "needs --mask"),
+            ("k.h5 -o new/", "is a folder"),
             ("k.h5 -o x.npy --mask k.h5", "must be real"),
         ],
     )

@@ -219,3 +219,15 @@ def test_panels_share_one_scale_and_large_ones_get_a_detail():
     height, width = figure.shape
     centres = figure[height // 4 :: height // 2, width // 4 :: width // 2]
     np.testing.assert_allclose(centres, [[51, 204], [51, 204]], atol=1)
+
+
+def test_a_final_slash_makes_a_folder_for_one_input(run):
+    run("invert", "in/a.png", "-o", "new/deep.v2/", "--figure", "figures/")
+    assert Path("new/deep.v2/a.png").is_file()
+    assert Path("figures/a.png.png").is_file()
+
+
+@pytest.mark.parametrize("arguments", ["none.png -o new/", "in/a.png -o new/ --format doc"])
+def test_a_refusal_makes_no_folder(refused, arguments):
+    refused("invert", *arguments.split())
+    assert not Path("new").exists()

@@ -77,3 +77,8 @@ def test_refusals(refused, monkeypatch, command):
         assert message in refused(command, "l.png", *arguments)
     monkeypatch.setattr("resolvent.stereo.memory.free_bytes", lambda _: 2**20)
     assert "--shrink 2" in refused(command, "l.png", "r.png", "-o", "d.pfm")
+
+
+def test_a_final_slash_makes_a_folder(run):
+    run("stereo", "l.png", "r.png", "-o", "new/", "--max-disparity", 15)
+    assert read_disparity("new/l.pfm").shape == LEFT.shape[1:]

@@ -30,6 +30,7 @@ class Launch(NamedTuple):
     """Ours, without torchrun's own."""
     calls: list[str]
     """RANK-CALL for each image or slice."""
+    stderr: str
 
     @property
     def ranks(self):
@@ -62,7 +63,7 @@ def torchrun(server, tmp_path_factory):
         assert "resolvent/cli/" not in stderr, stderr  # a traceback of ours
         notes = re.findall(r"^(?:note|warning|skipped|error|stopped): .*", stderr, re.MULTILINE)
         calls = [path.name for path in log.glob("*-*")]
-        return Launch((log / "stdout").read_text().splitlines(), notes, calls)
+        return Launch((log / "stdout").read_text().splitlines(), notes, calls, stderr)
 
     return torchrun
 
@@ -137,6 +138,11 @@ def test_the_first_bad_slice_is_named_as_by_one_process(run, torchrun):
 @pytest.mark.parametrize("command", [MRI + " --lam -1 -o x.npy", "denoise in -o in"])
 def test_a_refusal_is_one_line(command, refused, torchrun):
     assert torchrun(command, status=1).notes == [refused(*command.split())]
+
+
+@pytest.mark.parametrize("command", ["denoise in", "unblur in -o two"])
+def test_a_usage_error_is_shown_once(command, torchrun):
+    assert torchrun(command, status=1).stderr.count("Usage:") == 1
 
 
 def test_a_warning_from_every_process_is_shown_once(torchrun):

@@ -124,3 +124,18 @@ def test_a_colour_preview_is_not_read_as_numbers(tmp_path):
         read_disparity(tmp_path / "preview.png", 1)
     with pytest.raises(ValueError, match="3 channels of uint16"):
         read_flow(tmp_path / "preview.png")
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".mat"])
+@pytest.mark.parametrize("size", [(1, 1), (1, 9), (2, 2), (2, 9), (4, 9), (9, 1), (9, 2)])
+def test_flow_arrays_of_few_rows_or_columns(tmp_path, suffix, size):
+    flow = torch.arange(2.0 * math.prod(size)).view(2, *size)
+    write_flow(tmp_path / f"f{suffix}", flow)
+    assert_same(read_flow(tmp_path / f"f{suffix}"), flow)
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 1), (2, 9, 3), (2, 1, 9), (2, 9, 9), (1, 2, 9, 9)])
+def test_flow_arrays_with_the_components_first(tmp_path, shape):
+    flow = torch.arange(float(math.prod(shape))).view(shape)
+    np.save(tmp_path / "f.npy", flow.numpy())
+    assert_same(read_flow(tmp_path / "f.npy"), flow.view(shape[-3:]))

@@ -188,6 +188,15 @@ def test_gaussian_kernel():
     assert torch.equal(rv.gaussian_kernel(1e-3, 2), torch.full((2, 2), 0.25))
 
 
+@pytest.mark.parametrize("std", [1e-12, 1e-20, 1e-40])
+def test_the_narrowest_gaussian_keeps_the_nearest_samples(std):
+    assert torch.equal(rv.gaussian_kernel(std, 2), torch.full((2, 2), 0.25))
+    width = torch.tensor([std], requires_grad=True)
+    kernel = rv.gaussian_kernel(width, 3)
+    assert kernel.flatten().tolist() == [0, 0, 0, 0, 1, 0, 0, 0, 0]
+    assert torch.autograd.grad(kernel[0, 0, 1, 1], width)[0] == 0
+
+
 @pytest.mark.parametrize("std", [0.3, 1.0, 2.5, 7.0])
 def test_a_gaussian_blur_has_a_closed_form_at_any_border(std):
     assert rv.Blur(rv.gaussian_kernel(std), (64, 64), "valid").has_closed_form()

@@ -12,6 +12,8 @@ from resolvent.solvers.linear import check_operator
 
 
 class Report(NamedTuple):
+    """What adapting chose, and how well it did beside the original model."""
+
     method: str
     """The one that was kept, or "original"."""
     held_out: float

@@ -1,7 +1,11 @@
 """The ``resolvent`` command. Each subcommand is a plain annotated function in its own module."""
 
+import functools
+import io
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout, suppress
 
+from resolvent.cli import torchrun
 from resolvent.cli.adapt import adapt
 from resolvent.cli.bandits import bandits
 from resolvent.cli.bench import bench
@@ -39,4 +43,19 @@ app = build_app(lambda name: reporting_failures(_BY_NAME[name]))
 
 
 def main() -> None:
-    app(prog_name="resolvent")
+    # Each machine's first process shows the help or a usage error. The others end with 0, or
+    # torchrun might kill it before it has.
+    if torchrun.local_rank() == 0 or _would_run():
+        app(prog_name="resolvent")
+
+
+def _would_run() -> bool:
+    """Whether the arguments reach a command. Nothing is run or shown."""
+    reached = []
+
+    def stand_in(name: str) -> Callable[..., None]:
+        return functools.wraps(_BY_NAME[name])(lambda **_: reached.append(name))
+
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()), suppress(SystemExit):
+        build_app(stand_in)(prog_name="resolvent")
+    return bool(reached)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -17,7 +16,14 @@ from resolvent.adaptation import Adapted
 from resolvent.adaptation.variants import SCANNERS
 from resolvent.cli import image_options as shared
 from resolvent.cli import torchrun
-from resolvent.cli.options import DeviceOption, parse_device
+from resolvent.cli.options import (
+    READING,
+    DeviceOption,
+    MapsOption,
+    check_number,
+    parse_device,
+)
+from resolvent.cli.outputs import Output, is_folder, output_option
 from resolvent.cli.terminal import note, progress_bar, say
 from resolvent.operators.boundary import PADDINGS
 
@@ -25,7 +31,6 @@ if TYPE_CHECKING:
     from resolvent.cli.adapt_data import Calibration, Data
 
 _MODEL_SUFFIX = ".safetensors"
-_FILES = "Reading the files"
 
 Method = StrEnum("Method", {name: name for name in rv.adaptation.METHODS})  # type: ignore[misc]
 Padding = StrEnum("Padding", {name: name for name in PADDINGS if name != "valid"})  # type: ignore[misc]
@@ -38,8 +43,8 @@ def adapt(
         list[Path], typer.Argument(help="New measurements: images or k-space, or folders of them.")
     ],
     output: Annotated[
-        Path,
-        typer.Option(
+        Output,
+        output_option(
             "--output",
             "-o",
             help="The adapted model (.safetensors), or the result; a folder if there are several.",
@@ -80,9 +85,7 @@ def adapt(
     padding: Annotated[
         Padding, typer.Option(metavar="NAME", help=f"Beyond an image's edge: {', '.join(Padding)}")
     ] = _SYMMETRIC,
-    maps: Annotated[
-        Path | None, typer.Option(help="Coil maps. By default, ESPIRiT estimates them.")
-    ] = None,
+    maps: MapsOption = None,
     single_coil: Annotated[
         bool, typer.Option("--single-coil", help="The model was trained without coil maps.")
     ] = False,
@@ -90,19 +93,21 @@ def adapt(
     device: DeviceOption = "cpu",
     key: Annotated[
         str | None,
-        typer.Option(help="Name of the array in a .mat or .h5 file.", rich_help_panel=_FILES),
+        typer.Option(help="Name of the array in a .mat or .h5 file.", rich_help_panel=READING),
     ] = None,
     axes: Annotated[
         str | None,
         typer.Option(
-            metavar="LETTERS", help="As for `deblur`, or for `mri`.", rich_help_panel=_FILES
+            metavar="LETTERS", help="As for `deblur`, or for `mri`.", rich_help_panel=READING
         ),
     ] = None,
     page: shared.PageOption = None,
 ) -> None:
     """Keep a trained model working after its blur, downsampling or sampling mask has changed."""
-    from resolvent.cli.adapt_data import Images, Request, Scans
+    from resolvent.cli.adapt_data import Request
+    from resolvent.cli.adapt_images import Images
     from resolvent.cli.adapt_operators import parse_operator
+    from resolvent.cli.adapt_scans import Scans
     from resolvent.cli.figure import check_figure
     from resolvent.io.formats import files_of
     from resolvent.io.images import IMAGE_SUFFIXES
@@ -110,8 +115,7 @@ def adapt(
     saves_model = output.suffix.lower() == _MODEL_SUFFIX
     if saves_model and torchrun.rank() > 0:
         return  # There are no files to share.
-    if noise is not None and not 0 <= noise < math.inf:
-        raise ValueError(f"--noise {noise:g}: expected a finite number, at least 0")
+    check_number("--noise", noise, allow_zero=True)
     if figure is not None:
         check_figure(figure)
     before, after = parse_operator("--old", old), parse_operator("--new", new)
@@ -159,7 +163,7 @@ def adapt(
         namesakes = [output / (source.stem + figure.suffix) for source in data.sources]
         if figure.resolve() in [path.resolve() for path in (output, *namesakes)]:
             raise ValueError(f"{figure}: would hold both the result and the figure")
-    is_file = saves_model or (len(inputs) == 1 and not inputs[0].is_dir() and not output.is_dir())
+    is_file = saves_model or (len(inputs) == 1 and not inputs[0].is_dir() and not is_folder(output))
     outputs = [path for path in (output if is_file else None, figure) if path]
     # A wrong suffix should not cost the time of adapting.
     if is_file and not saves_model:

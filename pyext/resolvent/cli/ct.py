@@ -1,6 +1,5 @@
 """``resolvent ct``: the options, and the files to run over."""
 
-import math
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -9,16 +8,18 @@ import typer
 
 from resolvent.cli.image_options import FigureOption, OutputOption
 from resolvent.cli.options import (
+    READING,
     DeviceOption,
     ModelOption,
+    SlicesOption,
+    check_number,
     parse_device,
     parse_method,
     parse_slices,
 )
+from resolvent.cli.outputs import is_folder
 from resolvent.methods.learned import check_prior
 from resolvent.operators.fbp import FILTERS
-
-_FILES = "Reading the files"
 
 
 class Method(StrEnum):
@@ -77,9 +78,7 @@ def ct(
         float | None,
         typer.Option(metavar="MM", help="Width of a bin, for results in 1/mm and not 1/pixel."),
     ] = None,
-    slices: Annotated[
-        str | None, typer.Option(metavar="START:STOP", help="Only these slices, counted from 0.")
-    ] = None,
+    slices: SlicesOption = None,
     figure: FigureOption = None,
     suffix: Annotated[
         str | None,
@@ -94,42 +93,44 @@ def ct(
         str | None,
         typer.Option(
             help="In degrees: the range covered (180), the first and last view (0:180), or a file.",
-            rich_help_panel=_FILES,
+            rich_help_panel=READING,
         ),
     ] = None,
     angle_unit: Annotated[
         AngleUnit | None,
-        typer.Option(help="By default, as labelled, or else degrees.", rich_help_panel=_FILES),
+        typer.Option(help="By default, as labelled, or else degrees.", rich_help_panel=READING),
     ] = None,
     values: Annotated[
         Values | None,
         typer.Option(
             help="What the scan holds. By default, counts if it has a flat field.",
-            rich_help_panel=_FILES,
+            rich_help_panel=READING,
         ),
     ] = None,
     flat: Annotated[
-        Path | None, typer.Option(help="Frames of the open beam.", rich_help_panel=_FILES)
+        Path | None, typer.Option(help="Frames of the open beam.", rich_help_panel=READING)
     ] = None,
     dark: Annotated[
-        Path | None, typer.Option(help="Frames without the beam.", rich_help_panel=_FILES)
+        Path | None, typer.Option(help="Frames without the beam.", rich_help_panel=READING)
     ] = None,
     axes: Annotated[
         str | None,
         typer.Option(
             metavar="LETTERS",
             help="One letter an axis, such as asd: a angles, s slices, d detectors.",
-            rich_help_panel=_FILES,
+            rich_help_panel=READING,
         ),
     ] = None,
     key: Annotated[
         str | None,
-        typer.Option(help="Name of the projections in a .mat or .h5 file.", rich_help_panel=_FILES),
+        typer.Option(
+            help="Name of the projections in a .mat or .h5 file.", rich_help_panel=READING
+        ),
     ] = None,
     angles_key: Annotated[
         str | None,
         typer.Option(
-            help="Name of the angles, in the scan or in --angles.", rich_help_panel=_FILES
+            help="Name of the angles, in the scan or in --angles.", rich_help_panel=READING
         ),
     ] = None,
 ) -> None:
@@ -141,9 +142,8 @@ def ct(
     from resolvent.io.tomography import TOMOGRAPHY_SUFFIXES
     from resolvent.io.volumes import VOLUME_SUFFIXES
 
-    for option, number in (("--strength", strength), ("--pixel-size", pixel_size)):
-        if number is not None and not 0 < number < math.inf:
-            raise ValueError(f"{option} {number}: expected a finite positive number")
+    check_number("--strength", strength)
+    check_number("--pixel-size", pixel_size)
     if filter is not None and filter not in FILTERS:
         raise ValueError(f"--filter {filter}: expected one of {', '.join(FILTERS)}")
     if method is not Method.fbp and filter is not None:
@@ -185,8 +185,8 @@ def ct(
         pixel_size=pixel_size,
         device=target,
     )
-    into_folder = len(inputs) > 1 or inputs[0].is_dir() or output.is_dir()
-    if into_folder and not output.is_dir() and output.suffix.lower() in VOLUME_SUFFIXES:
+    into_folder = len(inputs) > 1 or inputs[0].is_dir() or is_folder(output)
+    if into_folder and not is_folder(output) and output.suffix.lower() in VOLUME_SUFFIXES:
         raise ValueError(f"{output}: expected a folder, since each input file is a scan of its own")
     process_files(
         inputs,

@@ -14,6 +14,7 @@ import numpy as np
 from resolvent._output import check_output
 from resolvent.cli import sharing, torchrun
 from resolvent.cli.figure import check_figure
+from resolvent.cli.outputs import is_folder
 from resolvent.cli.terminal import describe, note, progress_bar, say
 from resolvent.io.checkpoint import Checkpoint, fingerprint, open_checkpoint
 from resolvent.io.images import IMAGE_SUFFIXES
@@ -61,10 +62,10 @@ def process_files(
 ) -> None:
     """Do `work` for each input file, and for each file with a suffix in `reads` in an input folder.
 
-    For one input file, `output` and `figure` are files, or existing folders. Otherwise they are
-    folders, made if need be, where results keep their names, or take `suffix`. There a bad file is
-    named and skipped, and an error at the end counts them. A rerun skips what is finished, if the
-    `settings` (by their repr) and the contents of the files and of `also_reads` are the same.
+    For one input file, `output` and `figure` are files, unless `is_folder` says not. Otherwise they
+    are folders, made if need be, where results keep their names, or take `suffix`. There a bad file
+    is named and skipped, and an error at the end counts them. A rerun skips what is finished, if
+    the `settings` (by their repr) and the contents of the files and of `also_reads` are the same.
 
     Under torchrun, the processes share the files, and this returns only in the first.
     """
@@ -78,6 +79,9 @@ def process_files(
     if len(inputs) == 1 and not inputs[0].is_dir():
         job = _single_job(inputs[0], output, figure, suffix)
         _check_jobs([job], writes)
+        for path in (output, figure):
+            if path is not None and is_folder(path):
+                path.mkdir(parents=True, exist_ok=True)
         check_output(job.outputs, [job.source, *companions])
         with progress_bar(description, 1) as advance:
             _run_all(work, [job], advance, _raise_error)
@@ -90,7 +94,7 @@ def process_files(
     ]
     _check_jobs(jobs, writes)
     _make_folders([output] if figure is None else [output, figure], inputs)
-    journal = output / _JOURNAL
+    journal = Path(output, _JOURNAL)
     check_output([journal, *(path for job in jobs for path in job.outputs)], sources + companions)
     identity = fingerprint(companions, settings)
     with open_checkpoint(journal, identity, _DIGEST_SHAPE, np.dtype(np.uint8)) as done:
@@ -114,21 +118,21 @@ def decoders_silenced() -> Iterator[None]:
 
 def _single_job(source: Path, output: Path, figure: Path | None, suffix: str | None) -> Job:
     check_input(source)
-    if output.is_dir():
+    if is_folder(output):
         output = _target_in(output, source, suffix)
     elif suffix is not None and output.suffix.lower() != suffix:
         raise ValueError(f"{output}: does not end in {suffix}; leave out --format")
-    if figure is not None and figure.is_dir():
+    if figure is not None and is_folder(figure):
         figure = _figure_in(figure, source)
     return Job(source, output, figure)
 
 
 def _target_in(folder: Path, source: Path, suffix: str | None) -> Path:
-    return folder / (source.name if suffix is None else source.stem + suffix)
+    return Path(folder, source.name if suffix is None else source.stem + suffix)
 
 
 def _figure_in(folder: Path, source: Path) -> Path:
-    return folder / f"{source.name}.png"
+    return Path(folder, f"{source.name}.png")
 
 
 def list_sources(inputs: Sequence[Path], reads: Sequence[str]) -> list[Path]:

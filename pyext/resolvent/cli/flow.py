@@ -9,6 +9,7 @@ from torch import Tensor
 
 from resolvent.cli import stereo_pairs as shared
 from resolvent.cli.options import DeviceOption
+from resolvent.cli.outputs import Output, output_option
 from resolvent.stereo import estimate
 
 
@@ -16,8 +17,8 @@ def flow(
     first: Annotated[Path, typer.Argument(help="The earlier frame, or a folder.")],
     second: Annotated[Path, typer.Argument(help="The later frame, or a folder of the same names.")],
     output: Annotated[
-        Path,
-        typer.Option(
+        Output,
+        output_option(
             "--output",
             "-o",
             help="The motion of the first frame's pixels: .flo, KITTI's .png, .pfm, .npy or .mat; "

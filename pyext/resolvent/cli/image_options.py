@@ -6,7 +6,8 @@ from typing import Annotated
 
 import typer
 
-_FILES = "Reading the files"
+from resolvent.cli.options import READING
+from resolvent.cli.outputs import Output, output_option
 
 
 class Method(StrEnum):
@@ -18,11 +19,11 @@ InputsArgument = Annotated[
     list[Path], typer.Argument(help="Images (PNG, TIFF, JPEG, .npy or .mat), or folders of them.")
 ]
 OutputOption = Annotated[
-    Path, typer.Option("--output", "-o", help="The result; a folder if there are several.")
+    Output, output_option("--output", "-o", help="The result; a folder if there are several.")
 ]
 FigureOption = Annotated[
-    Path | None,
-    typer.Option(help="Also draw before and after: a .png file; a folder if there are several."),
+    Output | None,
+    output_option(help="Also draw before and after: a .png file; a folder if there are several."),
 ]
 FormatOption = Annotated[
     str | None,
@@ -31,19 +32,19 @@ FormatOption = Annotated[
     ),
 ]
 KeyOption = Annotated[
-    str | None, typer.Option(help="Name of the image in a .mat file.", rich_help_panel=_FILES)
+    str | None, typer.Option(help="Name of the image in a .mat file.", rich_help_panel=READING)
 ]
 AxesOption = Annotated[
     str | None,
     typer.Option(
         metavar="LETTERS",
         help="Axes of a .npy or .mat array, such as hwc: h rows, w columns, c channels.",
-        rich_help_panel=_FILES,
+        rich_help_panel=READING,
     ),
 ]
 PageOption = Annotated[
     int | None,
-    typer.Option(min=0, help="Page of a multi-page TIFF, counted from 0.", rich_help_panel=_FILES),
+    typer.Option(min=0, help="Page of a multi-page TIFF, counted from 0.", rich_help_panel=READING),
 ]
 NoiseOption = Annotated[
     float | None,
@@ -63,16 +64,16 @@ MethodOption = Annotated[
     ),
 ]
 KernelKeyOption = Annotated[
-    str | None, typer.Option(help="Name of the kernel in a .mat file.", rich_help_panel=_FILES)
+    str | None, typer.Option(help="Name of the kernel in a .mat file.", rich_help_panel=READING)
 ]
 KernelIndexOption = Annotated[
     int | None,
-    typer.Option(help="Entry of a cell array of kernels, counted from 0.", rich_help_panel=_FILES),
+    typer.Option(help="Entry of a cell array of kernels, counted from 0.", rich_help_panel=READING),
 ]
 MaskKeyOption = Annotated[
-    str | None, typer.Option(help="Name of the mask in a .mat file.", rich_help_panel=_FILES)
+    str | None, typer.Option(help="Name of the mask in a .mat file.", rich_help_panel=READING)
 ]
 MaskAxesOption = Annotated[
     str | None,
-    typer.Option(metavar="LETTERS", help="As --axes, for the mask.", rich_help_panel=_FILES),
+    typer.Option(metavar="LETTERS", help="As --axes, for the mask.", rich_help_panel=READING),
 ]

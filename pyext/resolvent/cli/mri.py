@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from contextlib import ExitStack
 from enum import StrEnum
 from pathlib import Path
@@ -14,12 +13,18 @@ import typer
 from torch import Tensor
 
 from resolvent.cli.options import (
+    READING,
     DeviceOption,
+    MapsOption,
     ModelOption,
+    SlicesOption,
+    check_companion,
+    check_number,
     parse_device,
     parse_method,
     parse_slices,
 )
+from resolvent.cli.outputs import Output, is_folder, output_option
 from resolvent.cli.terminal import note, say
 from resolvent.cli.volumes import counted, solved_slices
 from resolvent.mri.acquisition import Acquisition, largest_component, select_samples
@@ -27,8 +32,6 @@ from resolvent.mri.acquisition import Acquisition, largest_component, select_sam
 if TYPE_CHECKING:
     from resolvent.io import Scan
     from resolvent.io.companions import Maps, Mask
-
-_FILES = "Reading the files"
 
 
 class Method(StrEnum):
@@ -42,14 +45,12 @@ def mri(
         Path, typer.Argument(help="K-space: BART (.cfl, .hdr or no suffix), .h5, .npy or .mat.")
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The images: any of those formats, or .png.")
+        Output, output_option("--output", "-o", help="The images: any of those formats, or .png.")
     ],
     mask: Annotated[
         Path | None, typer.Option(help="Sampling mask. By default, zeros are unsampled.")
     ] = None,
-    maps: Annotated[
-        Path | None, typer.Option(help="Coil maps. By default, ESPIRiT estimates them.")
-    ] = None,
+    maps: MapsOption = None,
     method: Annotated[
         Method | None,
         typer.Option(
@@ -61,9 +62,7 @@ def mri(
     lam: Annotated[
         float | None, typer.Option(help="For tv and sense: the weight. By default, from the data.")
     ] = None,
-    slices: Annotated[
-        str | None, typer.Option(metavar="START:STOP", help="Only these slices, counted from 0.")
-    ] = None,
+    slices: SlicesOption = None,
     device: DeviceOption = "cpu",
     axes: Annotated[
         str | None,
@@ -71,18 +70,18 @@ def mri(
             metavar="LETTERS",
             help="One letter an axis, such as schw: h rows, w columns, c coils, s slices, t time, "
             "x readout of a 3-D scan, r real/imaginary.",
-            rich_help_panel=_FILES,
+            rich_help_panel=READING,
         ),
     ] = None,
     key: Annotated[
         str | None,
-        typer.Option(help="Name of the k-space in a .mat or .h5 file.", rich_help_panel=_FILES),
+        typer.Option(help="Name of the k-space in a .mat or .h5 file.", rich_help_panel=READING),
     ] = None,
     mask_key: Annotated[
-        str | None, typer.Option(help="The same for --mask.", rich_help_panel=_FILES)
+        str | None, typer.Option(help="The same for --mask.", rich_help_panel=READING)
     ] = None,
     maps_key: Annotated[
-        str | None, typer.Option(help="The same for --maps.", rich_help_panel=_FILES)
+        str | None, typer.Option(help="The same for --maps.", rich_help_panel=READING)
     ] = None,
 ) -> None:
     """Reconstruct Cartesian MRI, slice by slice. If interrupted, the same command continues."""
@@ -93,16 +92,16 @@ def mri(
     from resolvent.io.slices import check_capacity
     from resolvent.mri import reconstruct_scan
 
-    if lam is not None and not 0 <= lam < math.inf:
-        raise ValueError(f"--lam {lam}: expected a finite number that is not negative")
-    for option, path, its_key in (("--mask", mask, mask_key), ("--maps", maps, maps_key)):
-        if path is None and its_key is not None:
-            raise ValueError(f"{option}-key needs {option} to name the file")
+    check_number("--lam", lam, allow_zero=True)
+    check_companion("--mask", mask, key=mask_key)
+    check_companion("--maps", maps, key=maps_key)
     selection = None if slices is None else parse_slices(slices)
     target = parse_device(device)
     inputs = [path for name in (kspace, mask, maps) if name for path in files_of(name)]
     inputs += [] if model is None else [model]
     chosen = parse_method(method, model, target, lam=lam)
+    if is_folder(output) and not output.exists():  # It would pass for the name of a BART pair.
+        raise ValueError(f"{output}: is a folder, expected a file")
     outputs = files_of(output)
     partial = checkpoint_path(outputs[0])
     check_output([*outputs, partial], inputs)

@@ -1,6 +1,6 @@
 """Options that more than one command can take."""
 
-import os
+import math
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -17,6 +17,15 @@ from resolvent.shipped import shipped_files
 from resolvent.training.folder import MODEL
 from resolvent.variational import TotalDeepVariation
 
+READING = "Reading the files"
+"""The panel of the help that holds the options for unusual files."""
+
+SlicesOption = Annotated[
+    str | None, typer.Option(metavar="START:STOP", help="Only these slices, counted from 0.")
+]
+MapsOption = Annotated[
+    Path | None, typer.Option(help="Coil maps. By default, ESPIRiT estimates them.")
+]
 DeviceOption = Annotated[str, typer.Option(help="Where to compute: cpu, cuda, cuda:1, ...")]
 _CHECKPOINT_SUFFIXES = (".pth", ".pt", ".ckpt")
 
@@ -67,7 +76,7 @@ def parse_method(
 def parse_device(name: str) -> torch.device:
     """Under torchrun, ``cuda`` is a GPU for each process."""
     if name == "cuda" and torchrun.is_launched():
-        name = f"cuda:{os.environ['LOCAL_RANK']}"
+        name = f"cuda:{torchrun.local_rank()}"
     if name.startswith("cuda") and not kernels.has_cuda:
         raise ValueError(
             f"--device {name}: this build of Resolvent is CPU-only; put nvcc on PATH and reinstall"
@@ -80,6 +89,24 @@ def parse_device(name: str) -> torch.device:
         cause = str(error).partition("\n")[0].partition(". ")[0]
         raise ValueError(f"--device {name}: cannot be used here: {cause}") from None
     return probe.device
+
+
+def check_number(
+    option: str, value: float | None, most: float = math.inf, *, allow_zero: bool = False
+) -> None:
+    """Typer's own bounds would let NaN through."""
+    if value is None or (math.isfinite(value) and 0 <= value <= most and (value or allow_zero)):
+        return
+    least = ", at least 0" if allow_zero else " above 0"
+    limit = f" and at most {most}" if most < math.inf else ""
+    raise ValueError(f"{option} {value:g}: expected a finite number{least}{limit}")
+
+
+def check_companion(option: str, path: Path | None, **details: object) -> None:
+    """Refuse details of a file, such as --mask-key, without the file."""
+    for name, value in details.items():
+        if path is None and value is not None:
+            raise ValueError(f"{option}-{name} needs {option}")
 
 
 def parse_slices(text: str) -> slice:

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from resolvent.cli import stereo_pairs as shared
 from resolvent.cli.options import DeviceOption
+from resolvent.cli.outputs import Output, output_option
 from resolvent.stereo.estimate import disparity
 
 
@@ -15,8 +16,8 @@ def stereo(
     left: Annotated[Path, typer.Argument(help="The left image of a rectified pair, or a folder.")],
     right: Annotated[Path, typer.Argument(help="The right image, or a folder of the same names.")],
     output: Annotated[
-        Path,
-        typer.Option(
+        Output,
+        output_option(
             "--output",
             "-o",
             help="The left image's disparity: .pfm, 16-bit .png (256 a pixel), .tif, .npy or .mat; "

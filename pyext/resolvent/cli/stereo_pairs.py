@@ -10,6 +10,7 @@ import typer
 from torch import Tensor
 
 from resolvent.cli.options import parse_device
+from resolvent.cli.outputs import Output, is_folder, output_option
 from resolvent.saving import load
 from resolvent.stereo.images import resize, resize_field, shrunk
 from resolvent.stereo.matcher import Matcher
@@ -21,8 +22,8 @@ PreviewOption = Annotated[
     typer.Option("--preview", help="Write a colour picture, not numbers. A .jpg is always one."),
 ]
 FigureOption = Annotated[
-    Path | None,
-    typer.Option(help="Also draw the image beside the result: a .png file, or a folder of them."),
+    Output | None,
+    output_option(help="Also draw the image beside the result: a .png file, or a folder of them."),
 ]
 FormatOption = Annotated[
     str | None, typer.Option("--format", metavar="SUFFIX", help="Of the results in a folder.")
@@ -93,7 +94,7 @@ class Request:
             return f"{_size(first)}, {summary}"
 
         suffix = self.suffix
-        if suffix is None and (self.first.is_dir() or self.output.is_dir()):
+        if suffix is None and (self.first.is_dir() or is_folder(self.output)):
             suffix = ".png" if self.preview else field.suffixes[0]
         writes = _PREVIEW_SUFFIXES if self.preview else (*field.suffixes, *_PREVIEW_SUFFIXES[1:])
         process_files(

@@ -31,6 +31,11 @@ def rank() -> int:
     return int(os.environ["RANK"]) if is_launched() else 0
 
 
+def local_rank() -> int:
+    """Among the processes of this machine."""
+    return int(os.environ["LOCAL_RANK"]) if is_launched() else 0
+
+
 def has_company() -> bool:
     return _store is not None
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from resolvent._checks import check_data
 from resolvent._output import check_output, replacing
+from resolvent.io.formats import open_array
 from resolvent.io.image_output import write_image
 from resolvent.io.images import read_picture
 from resolvent.io.netpbm import read_netpbm, read_samples, write_pfm
@@ -67,7 +68,7 @@ def read_flow(path: str | Path) -> Tensor:
     """Flow (2, H, W) in pixels: to the right, then down."""
     path = Path(path)
     suffix = _suffix(path, FLOW_SUFFIXES)
-    values, stored = _read_planes(path)
+    values, stored = _read_planes(path, is_flow=True)
     if suffix == ".png":
         if stored != np.uint16 or len(values) != 3:
             raise ValueError(
@@ -107,18 +108,28 @@ def _suffix(path: Path, known: tuple[str, ...]) -> str:
     return suffix
 
 
-def _read_planes(path: Path) -> tuple[Tensor, np.dtype]:
+def _read_planes(path: Path, is_flow: bool = False) -> tuple[Tensor, np.dtype]:
     """The stored numbers (C, H, W), and their type."""
     check_input(path)
     if path.suffix.lower() in (".pfm", ".pgm", ".flo"):
         samples = _read_flo(path) if path.suffix.lower() == ".flo" else read_netpbm(path)
         planes = samples.transpose(2, 0, 1).astype(np.float32, order="C")
         return torch.from_numpy(planes), samples.dtype
-    picture = read_picture(path)
+    picture = read_picture(path, axes=_flow_axes(path) if is_flow else None)
     if picture.pixels.is_complex():
         raise ValueError(f"{path}: expected real numbers, found {picture.stored}")
     values = picture.pixels if picture.white == 1 else (picture.pixels * picture.white).round()
     return values, picture.stored
+
+
+def _flow_axes(path: Path) -> str | None:
+    """The axis of size 2 holds the components, however few rows or columns there are."""
+    if path.suffix.lower() == ".png":
+        return None
+    with open_array(path) as array:
+        if len(array.shape) != 3:
+            return None
+        return "hwc" if array.shape[2] == 2 else "chw" if array.shape[0] == 2 else None
 
 
 def _read_flo(path: Path) -> np.ndarray:

@@ -20,6 +20,7 @@ from resolvent.mri.acquisition import (
 )
 from resolvent.mri.espirit import CALIBRATION_SIZE, slice_maps
 from resolvent.mri.map_sets import encoding, with_second_set
+from resolvent.mri.sampling import skipped, solver_mask
 from resolvent.mri.total_variation import minimise
 from resolvent.operators import MRI
 from resolvent.solvers import data_consistency
@@ -117,7 +118,7 @@ def reconstruct_scan(
             continue
         scan = Acquisition(data / scale)
         # With no penalty, or none called for, the problem is linear.
-        linear = given_lam == 0 or (given_lam is None and not _missing(scan.sampled).any())
+        linear = given_lam == 0 or (given_lam is None and not skipped(scan.sampled).any())
         settings = _Settings("sense" if linear else name, given_lam, tol, max_iter, model)
         if given_maps is None:
             image = _self_calibrated(scan, settings)
@@ -137,11 +138,11 @@ def _self_calibrated(scan: Acquisition, settings: _Settings) -> Tensor:
         return _uncalibrated_coil(scan, settings)
     # Uncropped: the prior quietens the background without the risk of cutting off anatomy.
     maps = slice_maps(scan, region, crop=0)[None]
-    if _missing(scan.sampled).any():
+    if skipped(scan.sampled).any():
         sets = maps if settings.is_trained_method() else with_second_set(scan, region, maps)
         image = _solve(scan, sets, _low_resolution_prior(scan, region, sets), settings)
         # Measured samples stay, so neither the penalty nor a flaw in the maps can erase them.
-        kspace = kspace + encoding(~_solver_mask(scan.sampled), sets)(image)
+        kspace = kspace + encoding(~solver_mask(scan.sampled), sets)(image)
     images = coil_images(kspace)
     return torch.polar(power(images).sqrt()[:, None], _combine(images, maps).angle())
 
@@ -152,7 +153,7 @@ def _uncalibrated_coil(scan: Acquisition, settings: _Settings) -> Tensor:
     if settings.method != "sense":
         ones = torch.ones_like(kspace)
         image = _solve(scan, ones, _Prior(ones, ones.real, ones), settings)
-        kspace = kspace + MRI(~_solver_mask(scan.sampled))(image)
+        kspace = kspace + MRI(~solver_mask(scan.sampled))(image)
     return coil_images(kspace)
 
 
@@ -163,7 +164,7 @@ def _with_maps(scan: Acquisition, maps: Tensor, settings: _Settings) -> Tensor:
     # The fallback draws towards the zero-filled image, as 0 would dim what was measured.
     zero_filled = _combine(coil_images(scan.kspace[None]), maps)
     prior = _Prior(zero_filled, torch.ones_like(zero_filled.real), torch.ones_like(zero_filled))
-    if _missing(scan.sampled).any():
+    if skipped(scan.sampled).any():
         with suppress(NoCalibrationRegionError):
             prior = _low_resolution_prior(scan, scan.calibration_region(CALIBRATION_SIZE), maps)
     return _solve(scan, maps, prior, settings) / scale
@@ -172,7 +173,7 @@ def _with_maps(scan: Acquisition, maps: Tensor, settings: _Settings) -> Tensor:
 def _solve(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) -> Tensor:
     if settings.method == "sense":
         return _sense(scan, maps, prior, settings)
-    y, mask, noise_std = scan.kspace[None], _solver_mask(scan.sampled), scan.noise_variance.sqrt()
+    y, mask, noise_std = scan.kspace[None], solver_mask(scan.sampled), scan.noise_variance.sqrt()
     # The prior acts on x / envelope, so it charges nothing for the expected phase.
     if settings.method == "tv":
         envelope = prior.spread * prior.phase
@@ -198,7 +199,7 @@ def _sense(scan: Acquisition, maps: Tensor, prior: _Prior, settings: _Settings) 
         # Wiener's ratio, for an image whose departure from the mean has the missing power.
         lam = max(_noise_to_missing_power(scan) * float(prior.spread.square().mean()), _MIN_LAM)
     # In u = x / spread the penalty is uniform, and the spread is just a factor of the maps.
-    operator = encoding(_solver_mask(scan.sampled), maps, prior.spread)
+    operator = encoding(solver_mask(scan.sampled), maps, prior.spread)
     # Solving for the departure makes `tol` a share of the detail, not of the much larger mean.
     misfit = scan.kspace[None] - operator(prior.mean / prior.spread)
     departure = data_consistency(operator, misfit, torch.zeros_like(prior.mean), lam, tol, max_iter)
@@ -225,28 +226,8 @@ def _noise_to_missing_power(scan: Acquisition) -> float:
     sampled = scan.sampled.cpu()
     totals = torch.bincount(ring.flatten(), scan.power.cpu().flatten())
     counts = torch.bincount(ring[sampled], minlength=len(totals))
-    expected = (totals / counts.clamp(min=1))[ring[_missing(sampled)]].mean()
+    expected = (totals / counts.clamp(min=1))[ring[skipped(sampled)]].mean()
     return min(float(scan.noise_variance) / float(expected), 1) if expected > 0 else 0
-
-
-def _span(used: Tensor) -> Tensor:
-    """True from the first true entry of a vector to the last."""
-    return (used.cumsum(0) > 0) & (used.flip(0).cumsum(0).flip(0) > 0)
-
-
-def _missing(sampled: Tensor) -> Tensor:
-    """The points that were skipped, as opposed to the zero padding round the acquired block."""
-    return _span(sampled.any(1))[:, None] & _span(sampled.any(0)) & ~sampled
-
-
-def _solver_mask(sampled: Tensor) -> Tensor:
-    """The sampled points, with a padded readout counted as measured so that lines stay lines."""
-    rows, columns = sampled.any(1), sampled.any(0)
-    if torch.equal(sampled, _span(rows)[:, None] & columns):
-        return columns
-    if torch.equal(sampled, rows[:, None] & _span(columns)):
-        return rows[:, None]
-    return sampled
 
 
 def _combine(images: Tensor, maps: Tensor) -> Tensor:

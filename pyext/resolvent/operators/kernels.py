@@ -10,6 +10,9 @@ from resolvent._checks import working_dtype
 from resolvent.operators.arithmetic import matmul
 from resolvent.operators.memo import is_constant
 
+# Far too narrow to reach a second sample, yet offsets over it have finite squares.
+_LEAST_STD = 1e-9
+
 
 def gaussian_kernel(
     std: float | Tensor,
@@ -29,6 +32,7 @@ def gaussian_kernel(
     _check_positive(std=std, std_across=across)
     if size is None:
         size = 2 * math.ceil(4 * float(torch.maximum(std, across).detach().max())) + 1
+    std, across = std.clamp(min=_LEAST_STD), across.clamp(min=_LEAST_STD)
     right = _offsets(size, std)
     up = -right[:, None]
     along_axis = (right * angle.cos() + up * angle.sin()) / std

@@ -11,6 +11,8 @@ from resolvent.training.update import DivergenceError
 
 
 class Trial(NamedTuple):
+    """One combination of hyperparameters from `search`, and its score."""
+
     values: dict[str, Any]
     score: float
 

@@ -10,6 +10,8 @@ _DEFAULT_RATES = {"soap": 3e-3, "adam": 1e-3}
 
 @dataclass(frozen=True)
 class Settings:
+    """The length, batch size, optimiser and schedule of a training run."""
+
     steps: int = 1000
     batch_size: int = 8
     """Over all processes together."""
