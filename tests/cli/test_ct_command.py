@@ -218,7 +218,7 @@ def test_an_interrupted_run_continues_unless_the_options_change(run, monkeypatch
         ({}, ["--filter", "hann"], "needs --method fbp"),
         ({}, [*FBP, "--filter", "sharp"], "expected one of ramp"),
         ({}, [*FBP, "--strength", 2], "need --method learned or tv"),
-        ({}, ["--pixel-size", 0], "finite positive"),
+        ({}, ["--pixel-size", 0], "finite number above 0"),
         ({}, ["-o", "scan.h5"], "would overwrite the input"),
         ({}, ["-o", "a.jpg"], "expected a name that ends in"),
         ({}, ["."], "expected a folder"),
