@@ -218,7 +218,7 @@ def test_an_interrupted_run_continues_unless_the_options_change(run, monkeypatch
         ({}, ["--filter", "hann"], "needs --method fbp"),
         ({}, [*FBP, "--filter", "sharp"], "expected one of ramp"),
         ({}, [*FBP, "--strength", 2], "need --method learned or tv"),
-        ({}, ["--pixel-size", 0], "finite positive"),
+        ({}, ["--pixel-size", 0], "finite number above 0"),
         ({}, ["-o", "scan.h5"], "would overwrite the input"),
         ({}, ["-o", "a.jpg"], "expected a name that ends in"),
         ({}, ["."], "expected a folder"),
@@ -253,3 +253,8 @@ def test_total_variation_beats_back_projection_on_a_quarter_of_a_real_scan(run, 
     tv, fbp = (reconstruct("--every", 4, *o)[0] for o in [(), (*FBP, "--filter", "hann")])
     assert (tv - reference).norm() < 0.6 * (fbp - reference).norm()
     assert (A(tv) - y[:, :, unseen]).norm() < 0.6 * (A(fbp) - y[:, :, unseen]).norm()
+
+
+def test_a_final_slash_makes_a_folder(run):
+    run("ct", exchange(), "-o", "new/", *FBP)
+    assert len(tifffile.imread("new/scan.tif")) == len(GAINS)
