@@ -11,6 +11,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These examples open a scan of the reader's own.
 NEEDS_A_FILE = re.compile(r"open_(scan|tomography)\(")
+NEEDS_A_DOWNLOAD = ("changes.md",)
 
 
 def examples(page):
@@ -23,7 +24,11 @@ def anchors(page):
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+def marked(page):
+    return pytest.param(page, marks=[pytest.mark.download] * (page.name in NEEDS_A_DOWNLOAD))
+
+
+@pytest.mark.parametrize("page", list(map(marked, filter(examples, PAGES))), ids=lambda p: p.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     torch.manual_seed(0)

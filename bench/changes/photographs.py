@@ -16,6 +16,7 @@ from photo_streams import streams
 from torch import Tensor
 
 from resolvent.change.backbone import DEFAULT_BACKBONE, Backbone, load_backbone
+from resolvent.change.bookmark import Bookmark
 from resolvent.change.frames import Stream
 from resolvent.change.result import Detection
 from resolvent.change.untrained import decide, observe
@@ -38,7 +39,12 @@ def detect_keeping_features(frames: Tensor, backbone: Backbone) -> tuple[Detecti
 
     stream = Stream(frames, None, None)
     history = observe(
-        stream, stream.typical(), backbone._replace(network=network), None, frames.device
+        stream,
+        stream.typical(),
+        backbone._replace(network=network),
+        None,
+        frames.device,
+        Bookmark(),
     )
     features = torch.cat(outputs[-len(frames) :])[..., history.seen.all(0)]
     found = decide(history, backbone.usual_distance, 1, len(frames))

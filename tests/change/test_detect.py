@@ -1,15 +1,19 @@
 """`detect` with the real default network, which the first run downloads."""
 
+import math
 import os
 from pathlib import Path
 
 import numpy as np
 import pytest
+import skimage.data
 import torch
 from torch.nn import functional as F
 
 from filming import CENTERS, HEIGHT, WIDTH, film, photograph, scene, surrounds
 from resolvent.change import detect
+
+pytestmark = pytest.mark.download
 
 
 def indices(found):
@@ -109,6 +113,39 @@ def test_unusable_and_blank_frames_are_skipped():
     assert found.skipped == [0, 3, 4, 7]
     assert found.scores.isneginf().tolist() == [True, *[False] * 5, True]
     assert found.scores.argmax() == 2
+
+
+def test_nights_are_skipped_but_other_units_are_not():
+    frames = film("....aaaa")
+    noise = 0.01 * torch.randn(frames.shape, generator=torch.Generator().manual_seed(0))
+    nights = [0, 3, 4]
+    frames[nights] = (0.02 * frames + noise).clamp(min=0)[nights]
+    frames[6] /= 16
+    found = detect(frames)
+    assert found.skipped == nights
+    assert [(change.index, change.after) for change in found.changes] == [(2, 5)]
+
+
+def test_a_stray_picture_is_skipped():
+    frames = list(film("...aa"))
+    frames[2] = photograph("coffee")[:, :80]
+    found = detect(frames)
+    assert found.skipped == [2]
+    assert [(change.index, change.after) for change in found.changes] == [(1, 3)]
+
+
+@pytest.mark.parametrize(("degrees", "zoom"), [(15, 1), (0, 1.3), (-10, 0.8)])
+def test_a_camera_that_turns_or_zooms_is_no_change(degrees, zoom):
+    whole = torch.from_numpy(skimage.data.astronaut()).permute(2, 0, 1)[None] / 255
+    whole = F.avg_pool2d(whole, 2)
+
+    def view(turn, scale):
+        cos, sin = (0.55 / scale * f(math.radians(turn)) for f in (math.cos, math.sin))
+        pose = torch.tensor([[[cos, -0.75 * sin, 0.05 * scale], [sin, 0.75 * cos, 0]]])
+        grid = F.affine_grid(pose, [1, 3, HEIGHT, WIDTH], align_corners=False)
+        return F.grid_sample(whole, grid, align_corners=False)[0]
+
+    assert detect([view(0, 1), view(1, 1), view(degrees, zoom)]).index is None
 
 
 def test_a_drawing_may_start_blank():

@@ -27,6 +27,7 @@ def folder(published, tmp_path):
     return tmp_path
 
 
+@pytest.mark.download
 def test_the_whole_resnet_knows_a_cat(published):
     weights = load_file(published["model.safetensors"])
     cat = torch.from_numpy(skimage.data.chelsea()).permute(2, 0, 1)[None] / 255
@@ -36,6 +37,7 @@ def test_the_whole_resnet_knows_a_cat(published):
     )
 
 
+@pytest.mark.download
 def test_a_folder_needs_no_hub_and_gives_the_same(folder, monkeypatch):
     expected = detect(film(".a")).scores
     monkeypatch.setitem(sys.modules, "huggingface_hub", None)
@@ -44,11 +46,13 @@ def test_a_folder_needs_no_hub_and_gives_the_same(folder, monkeypatch):
         detect(film(".a"))
 
 
+@pytest.mark.download
 def test_dinov2_finds_a_change():
     found = detect(film("..aa"), features="facebook/dinov2-small", size=224)
     assert [change.index for change in found.changes] == [1]
 
 
+@pytest.mark.download
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
@@ -67,10 +71,17 @@ def test_a_bad_folder_is_named(folder, name, content, message):
         load_backbone(folder)
 
 
+def test_no_network_and_no_cache_says_what_to_do(monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    with pytest.raises(OSError, match=r"no connection; a folder with its config\.json"):
+        detect(film(".a"))
+
+
 def test_a_failed_download_is_named(monkeypatch):
     def offline(*_):
         raise RuntimeError("no route\nmore")
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(OSError, match=r"some/model: is no folder.*: no route$"):
+    with pytest.raises(OSError, match=r"some/model: is no folder.*: no route; a folder with"):
         load_backbone("some/model")

@@ -58,6 +58,22 @@ def test_skips_frames_and_pixels_and_restores_the_mode():
     assert model.training
 
 
+def test_blank_frames_are_skipped():
+    frames = 0.5 * torch.rand(1, 1, 8, 16, generator=torch.Generator().manual_seed(0))
+    found = detect(frames * torch.tensor([0, 1, 0, 1])[:, None, None, None], model=Brightness())
+    assert (found.skipped, found.index) == ([0, 2], None)
+
+
+def test_warns_of_a_model_that_cannot_say_no_change():
+    class Alarmist(Brightness):
+        def compare(self, before, after):
+            return super().compare(before, after + 1)
+
+    with pytest.warns(UserWarning, match="a frame and itself") as caught:
+        detect(frames_of([0.2, 0.2]), model=Alarmist())
+    assert caught[0].filename == __file__
+
+
 def test_refuses_other_units_and_other_features():
     with pytest.raises(ValueError, match="from 0 to 1, got 0 to 200"):
         detect(frames_of([200.0, 100.0]), model=Brightness())

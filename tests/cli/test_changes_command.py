@@ -9,7 +9,7 @@ from PIL import Image
 
 import resolvent as rv
 from filming import CENTERS, HEIGHT, WIDTH, film, surrounds
-from resolvent.cli.changes_frames import natural_order
+from resolvent.cli.changes_frames import FIGURE_MARK, FrameFiles, in_order
 
 
 def save(story, names, folder="yard"):
@@ -24,7 +24,10 @@ def report(name="yard-changes.json"):
 
 @pytest.fixture
 def no_figure(monkeypatch):
-    monkeypatch.setattr("resolvent.cli.changes_figure.draw", lambda path, *_: path.touch())
+    def draw(path, *_):
+        path.write_text(f"Software\0{FIGURE_MARK}")
+
+    monkeypatch.setattr("resolvent.cli.changes_figure.draw", draw)
 
 
 @given(
@@ -32,9 +35,31 @@ def no_figure(monkeypatch):
 )
 def test_numbers_sort_by_value(numbers, pattern):
     paths = {Path(pattern.format(number) + ".png"): number for number in numbers}
-    assert [paths[path] for path in sorted(paths, key=natural_order)] == sorted(numbers)
+    assert [paths[path] for path in in_order(list(paths))] == sorted(numbers)
 
 
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["before.png", "after.png"],
+        ["x_Pre1.png", "x_pre2.png", "x_post1.png"],
+        ["1_pm.png", "2_am.png", "2_pm.png", "10_am.png"],
+        ["photo.png", "photo (1).png", "photo (2).png", "poster.png"],
+    ],
+)
+def test_a_folder_and_a_glob_come_in_order(names):
+    for name in names:
+        Path(name).touch()
+    assert FrameFiles([Path()], None, []).names == names
+    assert FrameFiles(sorted(map(Path, names)), None, []).names == names
+
+
+def test_listed_files_keep_the_order_of_their_words():
+    paths = list(map(Path, ["may 9.png", "may 10.png", "june 1.png", "august.png"]))
+    assert in_order(paths) == paths
+
+
+@pytest.mark.download
 def test_an_untidy_folder(run):
     save("..aa", ["1.JPG", "2.tif", "10 $[b]^$.png", "11.png"])
     grey = np.asarray(Image.open("yard/11.png").convert("L").resize((2 * WIDTH, 2 * HEIGHT)))
@@ -53,6 +78,7 @@ def test_an_untidy_folder(run):
     assert Image.open("yard-changes.png").width > 1000
 
 
+@pytest.mark.download
 def test_no_change_and_its_own_figure_is_no_frame(run, monkeypatch):
     save("..", ["a.png", "b.png"])
     monkeypatch.chdir("yard")
@@ -62,6 +88,7 @@ def test_no_change_and_its_own_figure_is_no_frame(run, monkeypatch):
     assert (report()["index"], report()["frames"]) == (None, ["a.png", "b.png"])
 
 
+@pytest.mark.download
 @pytest.mark.usefixtures("no_figure")
 def test_masks_transparency_and_skipping(run):
     save("..ax", ["1.png", "2.png", "3.png", "night.png"])
@@ -76,6 +103,41 @@ def test_masks_transparency_and_skipping(run):
     Image.fromarray(np.dstack([Image.open("yard/3.png"), 255 - mask])).save("yard/3.png")
     assert "No change in 3 frames" in run(*arguments)
     assert report("out.json")["scores"][-1] is None
+
+
+@pytest.mark.usefixtures("no_figure")
+@pytest.mark.parametrize("model", [pytest.param(False, marks=pytest.mark.download), True])
+def test_an_interrupted_run_continues(run, monkeypatch, model):
+    save("...xaa", [f"{n}.png" for n in range(6)])
+    Path("yard/1.png").write_bytes(b"cut")
+    arguments = ["changes", "yard"]
+    if model:
+        encoder = rv.change.FrameEncoder((16, 16), width=8)
+        rv.save(rv.change.ImageOnlyDetector(encoder, hidden=8), "model.safetensors")
+        arguments += ["--model", "model.safetensors"]
+    run(*arguments, "-o", "whole.json")
+    monkeypatch.setattr("resolvent.cli.changes_checkpoint._LEAST_SECONDS", 0)
+    monkeypatch.setattr("resolvent.cli.changes_checkpoint._WORK_PER_WRITE", 0)
+    read, fetch = [], FrameFiles.__getitem__
+
+    def interrupted_once(files, number):
+        read.append(number)
+        if number == 4 and read.count(4) == 1:
+            raise KeyboardInterrupt
+        return fetch(files, number)
+
+    monkeypatch.setattr(FrameFiles, "__getitem__", interrupted_once)
+    assert "4 of 6 frames are done" in run(*arguments, status=130)
+    checkpoint = Path("yard-changes.json.partial")
+    kept = checkpoint.read_bytes()
+    assert "continuing: 4 of 6" in run(*arguments)
+    assert (report(), read.count(2), checkpoint.exists()) == (report("whole.json"), 1, False)
+    if model:
+        checkpoint.write_bytes(kept[:-50])
+        assert "damaged; starting again" in run(*arguments)
+        checkpoint.write_bytes(kept)
+        Path("yard/0.png").write_bytes(Path("yard/2.png").read_bytes())
+        assert "other frames, options or software; starting again" in run(*arguments)
 
 
 def test_a_trained_model_gives_its_caption(run, monkeypatch):
@@ -99,7 +161,10 @@ def test_a_trained_model_gives_its_caption(run, monkeypatch):
         (["yard", "-o", "yard/2.json"], "would overwrite the input"),
         (["yard", "-o", "out.png"], "ends in .json"),
         (["yard", "--skip", "3.png"], "matches no frame"),
-        (["yard", "--skip", "2"], "at least 2 usable, got 1 of 2"),
+        (["yard", "-o", "map.json"], "map.png: is in the way of the figure"),
+        pytest.param(
+            ["yard", "--skip", "2"], "at least 2 usable, got 1 of 2", marks=pytest.mark.download
+        ),
         (["yard", "--ignore", "masks"], "such as 1.png, found other.npy"),
         (["yard", "--ignore", "masks/other.npy"], "expected the proportions"),
         (["yard", "--ignore", "yard"], "holds the frames"),
@@ -110,6 +175,7 @@ def test_a_trained_model_gives_its_caption(run, monkeypatch):
 )
 def test_refusals(refused, arguments, message):
     save("..", ["1.png", "2.png"])
+    Path("map.png").touch()
     Path("masks").mkdir()
     np.save("masks/other.npy", np.zeros((9, 9)))
     if "--model" in arguments:

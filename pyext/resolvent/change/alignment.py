@@ -1,15 +1,19 @@
 """Bringing each frame of a stream into one view, so that shifts do not look like change.
 
 Phase correlation finds the shift, Gauss-Newton steps from coarse to fine find an affine map, and a
-smooth flow takes up what is left: perspective, parallax and lens distortion.
+smooth flow takes up what is left: perspective, parallax and lens distortion. If that fails,
+the camera may have turned or zoomed, and those are searched for.
 """
 
+import math
+from itertools import product
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from resolvent.change.bookmark import keepable
 from resolvent.change.smoothing import local_mean, resized, smooth
 
 _COARSEST, _FINEST = 24, 384  # the shorter and the longer side of the pyramid's ends, in pixels
@@ -17,9 +21,11 @@ _FLOW_WINDOW = 6  # in pixels of each level: a small object cannot bend the flow
 _FLOW_DAMPING = 0.03
 _RIM = 2
 _MEMORY = 4  # frames
-_LEAST_MATCH, _GOOD_MATCH = 0.2, 0.5
+_LEAST_MATCH, _FAIR_MATCH, _GOOD_MATCH = 0.2, 0.3, 0.5
 _NEAR = 0.25  # of half a frame: a longer jump needs a good match
-_MOST_DISTORTION = 0.3
+_MOST_DISTORTION = 0.3  # beyond the start of a fit, or beyond none
+_TURNS = tuple(math.radians(degrees) for degrees in range(-24, 25, 6))
+_ZOOMS = tuple(1.11**power for power in range(-3, 4))
 _LEAST_OVERLAP = 0.3
 
 Pyramid = list[Tensor]
@@ -35,8 +41,13 @@ class Aligned(NamedTuple):
     """(2, 3): from the common view to the frame, each running from -1 to 1."""
     is_new: bool
     """Whether the frame is little like those before."""
+    is_foreign: bool
+    """Whether it is nothing like them."""
+    is_back: bool
+    """Whether the last frame was new, and this one is like those before that."""
 
 
+@keepable
 class Aligner:
     """Aligns frames of one size, in turn, to a running mean of those before."""
 
@@ -56,8 +67,13 @@ class Aligner:
         """`pixels` (C, H, W) run from 0 to 1."""
         levels = [_texture(pixels, seen, size) for size in self._sizes]
         flow = pixels.new_zeros(2, *self._sizes[0])
-        fits = [self._fit_pose(levels, template) for template in self._templates]
+        fits = [self._fit_pose(levels, template, self._pose) for template in self._templates]
         match, pose, template = max(fits, key=lambda fit: fit[0], default=(0, self._pose, levels))
+        if fits and match <= _GOOD_MATCH:
+            turned = self._fit_pose(levels, template, self._turned(levels, template))
+            if turned[0] > _GOOD_MATCH:
+                match, pose, _ = turned
+        is_back = len(fits) == 2 and template is self._templates[0] and match > _GOOD_MATCH
         is_near = (pose - self._pose).abs().max() < _NEAR
         if match > (_LEAST_MATCH if is_near else _GOOD_MATCH):
             self._pose = pose
@@ -76,7 +92,9 @@ class Aligner:
             pixels = torch.where(seen, pixels, local_mean(pixels, seen.float(), 8))
         moved = F.grid_sample(pixels[None], grid, "bicubic", "border", align_corners=False)[0]
         cover = F.grid_sample(seen[None].to(pixels), grid, align_corners=False)[0]
-        return Aligned(moved, cover > 0.5, self._pose, is_new)
+        return Aligned(
+            moved, cover > 0.5, self._pose, is_new, is_new and match < _FAIR_MATCH, is_back
+        )
 
     def likeness(self, pixels: Tensor, seen: Tensor) -> float:
         """How well a frame matches those before at its best shift, to choose among scalings."""
@@ -85,18 +103,36 @@ class Aligner:
         level = _texture(pixels, seen, self._sizes[-1])
         return float(_correlation(self._templates[0][-1][0], level[0]).max())
 
-    def _fit_pose(self, levels: Pyramid, template: Pyramid) -> tuple[float, Tensor, Pyramid]:
+    def _turned(self, levels: Pyramid, template: Pyramid) -> Tensor:
+        """The best of a grid of turns and zooms, each at its best shift."""
+        level, target = levels[min(1, len(levels) - 1)], template[min(1, len(levels) - 1)]
+        aspect = self._shape[0] / self._shape[1]
+        poses = level.new_tensor(
+            [
+                [[cos, -sin * aspect, 0], [sin / aspect, cos, 0]]
+                for turn, zoom in product(_TURNS, _ZOOMS)
+                for cos, sin in [(zoom * math.cos(turn), zoom * math.sin(turn))]
+            ]
+        )
+        grids = F.affine_grid(poses, [len(poses), 1, *level.shape[1:]], align_corners=False)
+        views = F.grid_sample(level[:1].expand(len(poses), 1, -1, -1), grids, align_corners=False)
+        best = int(_correlation(target[0], views[:, 0]).amax((1, 2)).argmax())
+        return poses[best] @ _square(_shifted(target[0], views[best, 0]))
+
+    def _fit_pose(
+        self, levels: Pyramid, template: Pyramid, start: Tensor
+    ) -> tuple[float, Tensor, Pyramid]:
         targets = [_target(level) for level in template]
 
         def match(pose: Tensor) -> float:
             return _match(self._warp(levels[-1], pose), targets[-1])
 
         # A new shift wins only if it fits better: on a repeating pattern, any period would do.
-        pose = max([self._pose, _shifted(template[-1][0], levels[-1][0])], key=match)
+        pose = max([start, _shifted(template[-1][0], levels[-1][0])], key=match)
         for level, target in zip(levels, targets, strict=True):
             for _ in range(4 if level is levels[0] else 2):
                 pose = pose + self._affine_step(self._warp(level, pose), target)
-        distortion = (pose - _identity(pose.device))[:, :2].abs().max()
+        distortion = min((pose - p)[:, :2].abs().max() for p in (start, _identity(pose.device)))
         return match(pose) if distortion < _MOST_DISTORTION else 0.0, pose, template
 
     def _affine_step(self, moved: Tensor, target: Tensor) -> Tensor:
@@ -125,7 +161,11 @@ def into_view(image: Tensor, pose: Tensor) -> Tensor:
 
 def into_frame(image: Tensor, pose: Tensor) -> Tensor:
     """The reverse of `into_view`."""
-    return into_view(image, torch.linalg.inv(torch.cat([pose, pose.new_tensor([[0, 0, 1]])]))[:2])
+    return into_view(image, torch.linalg.inv(_square(pose))[:2])
+
+
+def _square(pose: Tensor) -> Tensor:
+    return torch.cat([pose, pose.new_tensor([[0, 0, 1]])])
 
 
 def _identity(device: torch.device) -> Tensor:
@@ -163,7 +203,7 @@ def _target(level: Tensor) -> Tensor:
 def _correlation(template: Tensor, texture: Tensor) -> Tensor:
     product = torch.fft.rfft2(texture) * torch.fft.rfft2(template).conj()
     # Half-way to phase correlation, whose sharper peak a slight rotation would scatter.
-    return torch.fft.irfft2(product * (product.abs() + 1e-12).rsqrt(), texture.shape)
+    return torch.fft.irfft2(product * (product.abs() + 1e-12).rsqrt(), template.shape)
 
 
 def _shifted(template: Tensor, texture: Tensor) -> Tensor:

@@ -51,8 +51,11 @@ def _download(repository: str, name: str) -> Path:
         return Path(cached if isinstance(cached, str) else hf_hub_download(repository, name))
     except Exception as error:  # Its HTTP client's errors share no base with its own.
         cause = str(error).strip().partition("\n")[0]
+        if type(error).__name__ == "LocalEntryNotFoundError":
+            cause = "no connection"
         raise OSError(
-            f"{repository}: is no folder, and Hugging Face did not give its {name}: {cause}"
+            f"{repository}: is no folder, and Hugging Face did not give its {name}: "
+            f"{cause}; a folder with its {' and '.join(_FILES)} needs no network"
         ) from error
 
 

@@ -1,6 +1,7 @@
 """From frames to features: evenly lit, aligned, and described once, cell by cell."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
@@ -9,7 +10,9 @@ from torch.nn import functional as F
 
 from resolvent.change.alignment import Aligner, into_view
 from resolvent.change.backbone import Backbone
-from resolvent.change.frames import Frame, Shape, Stream, detail, fitted, sample, scaled_shape
+from resolvent.change.blanks import Blanks
+from resolvent.change.bookmark import Bookmark, keepable
+from resolvent.change.frames import Frame, Shape, Stream, fitted, sample, scaled_shape
 from resolvent.change.smoothing import local_mean, softened
 
 _LIGHT_SIGMA = 12  # pixels; whatever varies more slowly is taken for lighting
@@ -19,6 +22,7 @@ _LEAST_SEEN = 0.85
 _DOUBTFUL = 0.55
 
 
+@keepable
 class Cells(NamedTuple):
     number: int
     features: Tensor
@@ -36,6 +40,15 @@ class GreyAmongColor(Exception):
     """A grey frame has followed colour ones. Losing colour is no change: start again in grey."""
 
 
+@keepable
+@dataclass
+class _View:
+    canvas: Tensor
+    """What was last seen at each pixel, which stands in where a frame shows nothing."""
+    known: Tensor
+    previous: tuple[Frame, Cells] | None = None
+
+
 def describe_frames(
     stream: Stream,
     typical: Tensor,
@@ -43,44 +56,60 @@ def describe_frames(
     longer: int,
     device: torch.device,
     grey: bool,
+    bookmark: Bookmark | None = None,
 ) -> Iterator[Cells]:
-    """Each frame that shows anything. Raises GreyAmongColor unless `grey`."""
+    """Each frame that shows the place. Raises GreyAmongColor unless `grey`."""
+    bookmark = bookmark or Bookmark()
     usual = typical.shape[1:]
     shape = scaled_shape(usual, longer, backbone.cell)
-    aligner = Aligner(shape, device)
-    # What was last seen at each pixel stands in where a frame shows nothing.
-    canvas = torch.zeros(3, *shape, dtype=torch.float32, device=device)
-    known = torch.zeros(1, *shape, dtype=torch.bool, device=device)
-    # Among pictures with detail, a blank one is a fault of the camera. Among drawings it is not.
-    has_detail = detail(typical) > 0.5
-    previous: tuple[Frame, Cells] | None = None
-    for number, pixels in stream:
+    aligner = bookmark.kept("aligner", Aligner(shape, device))
+    blanks = bookmark.kept("blanks", Blanks(typical))
+    empty = torch.zeros(3, *shape, dtype=torch.float32, device=device)
+    view = bookmark.kept("view", _View(empty, empty[:1] > 0))
+    # A frame of somewhere else waits here. It is a stray if the next shows the old place again.
+    waiting: list[Cells] = bookmark.kept("waiting", [])
+    for number, pixels in bookmark.remaining(stream):
         frame = fitted(
             pixels.to(device), shape, usual, lambda f: aligner.likeness(_unitless(f), f.seen)
         )
-        if not frame.seen.any() or (has_detail and _is_blank(frame)):
+        if blanks.shows_nothing(frame):
             continue
         frame_shape = (pixels.shape[1], pixels.shape[2])
-        if previous and all(map(torch.equal, frame[:2], previous[0][:2])):
-            yield previous[1]._replace(number=number, frame_shape=frame_shape)
+        if view.previous and all(map(torch.equal, frame[:2], view.previous[0][:2])):
+            yield from _emptied(waiting)
+            yield view.previous[1]._replace(number=number, frame_shape=frame_shape)
             continue
         if not grey and _is_grey(frame.pixels):
             raise GreyAmongColor
         shown = frame._replace(pixels=_luminance(frame.pixels)) if grey else frame
         aligned = aligner.align(_unitless(shown), frame.seen)
-        if aligned.is_new:
-            canvas, known = torch.zeros_like(canvas), torch.zeros_like(known)
-        canvas = torch.where(aligned.seen, _evenly_lit(aligned.pixels, aligned.seen), canvas)
-        known |= aligned.seen
-        seen = _whole_cells(aligned.seen, known, backbone.cell)
+        is_after_stray = aligned.is_back and bool(waiting)
+        if is_after_stray:
+            waiting.clear()
+        yield from _emptied(waiting)
+        if aligned.is_new or is_after_stray:
+            view.canvas, view.known = empty, empty[:1] > 0
+        lit = _evenly_lit(aligned.pixels, aligned.seen)
+        view.canvas = torch.where(aligned.seen, lit, view.canvas)
+        view.known |= aligned.seen
+        seen = _whole_cells(aligned.seen, view.known, backbone.cell)
         if not seen.any():
             continue
         pose = aligned.pose / aligned.pose.new_tensor(frame.span)[:, None]
         overlap = float((1 - aligned.pose[:, 2].abs() / 2).clamp(min=0).prod())
         glare = into_view(_glare(frame, backbone.cell), aligned.pose)[0]
-        features, trust = _features(canvas, seen, backbone), _trust(seen, glare)
-        previous = frame, Cells(number, features, trust, pose, frame_shape, overlap)
-        yield previous[1]
+        features, trust = _features(view.canvas, seen, backbone), _trust(seen, glare)
+        view.previous = frame, Cells(number, features, trust, pose, frame_shape, overlap)
+        if aligned.is_foreign:
+            waiting.append(view.previous[1])
+        else:
+            yield view.previous[1]
+    yield from _emptied(waiting)
+
+
+def _emptied(waiting: list[Cells]) -> Iterator[Cells]:
+    while waiting:
+        yield waiting.pop(0)
 
 
 def _features(canvas: Tensor, seen: Tensor, backbone: Backbone) -> Tensor:
@@ -98,11 +127,6 @@ def _is_grey(pixels: Tensor) -> bool:
     brightness = values.mean(0)
     color = (values - brightness).abs().mean()
     return bool(color < _GREY * (brightness - brightness.mean()).abs().mean())
-
-
-def _is_blank(frame: Frame) -> bool:
-    values = sample(frame.pixels)[:, sample(frame.seen)[0]]
-    return bool(values.shape[1] > 1 and torch.allclose(values, values[:, :1], atol=0))
 
 
 def _unitless(frame: Frame) -> Tensor:

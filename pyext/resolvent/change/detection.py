@@ -9,6 +9,7 @@ from torch import Tensor
 
 from resolvent._checks import check_count
 from resolvent.change.backbone import DEFAULT_BACKBONE
+from resolvent.change.bookmark import Bookmark
 from resolvent.change.frames import FrameSource, Stream
 from resolvent.change.pair_model import PairModel
 from resolvent.change.result import Detection
@@ -18,7 +19,6 @@ from resolvent.change.untrained import detect_untrained
 SIZE_LIMITS = (32, 4096)
 
 
-@torch.no_grad()
 def detect(
     frames: FrameSource,
     *,
@@ -41,6 +41,20 @@ def detect(
     own, up to 1024. A `sensitivity` above 1 finds fainter changes, and more false ones.
     """
     stream = Stream(frames, usable, ignore)
+    return detect_from(Bookmark(), stream, model, features, size, sensitivity, device)
+
+
+@torch.no_grad()
+def detect_from(
+    bookmark: Bookmark,
+    stream: Stream,
+    model: PairModel | None,
+    features: str | Path | None,
+    size: int | None,
+    sensitivity: float,
+    device: torch.device | str | None,
+) -> Detection:
+    """`detect`, going on from where an earlier call left `bookmark`."""
     if size is not None:
         check_count("size", size, *SIZE_LIMITS)
     if not 0 < sensitivity < math.inf:
@@ -49,11 +63,13 @@ def detect(
     if model is None:
         # The threshold is calibrated in single precision.
         with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
-            return detect_untrained(stream, features or DEFAULT_BACKBONE, size, sensitivity, place)
+            return detect_untrained(
+                stream, features or DEFAULT_BACKBONE, size, sensitivity, place, bookmark
+            )
     if features is not None:
         raise ValueError("features: has no effect beside a trained model; leave it out")
     if not isinstance(model, PairModel):
         raise TypeError(
             f"model: expected a change model, with encode and compare, got {type(model).__name__}"
         )
-    return detect_trained(stream, model, size, sensitivity, place)
+    return detect_trained(stream, model, size, sensitivity, place, bookmark)

@@ -52,15 +52,19 @@ class Stream:
         """The number and pixels of each frame that is not skipped, with NaN where it is hidden."""
         return self._readable(self._candidates)
 
+    def starting_at(self, first: int) -> Iterator[tuple[int, Tensor]]:
+        return self._readable([number for number in self._candidates if number >= first])
+
     def typical(self) -> Tensor:
-        """A frame of the usual kind: a stray or blank picture at one end must not set it."""
+        """A frame of the usual kind: a stray, blank or dark picture at one end must not set it."""
         numbers = self._candidates
         starts = (numbers, numbers[len(numbers) // 2 :], numbers[::-1])
         found = [pixels for start in starts for _, pixels in islice(self._readable(start), 1)]
         if not found:
             self.check_enough(0)
         found.sort(key=lambda x: (x.shape[1] / x.shape[2], x.shape[1]))
-        return max((x for x in found if x.shape == found[len(found) // 2].shape), key=detail)
+        usual = (x for x in found if x.shape == found[len(found) // 2].shape)
+        return max(usual, key=lambda x: (has_detail(x), brightness(x)))
 
     def check_enough(self, count: int) -> None:
         if count < 2:
@@ -98,9 +102,14 @@ def sample(image: Tensor) -> Tensor:
     return image[:, ::step, ::step]
 
 
-def detail(pixels: Tensor) -> float:
-    """The share of a frame that is not flat."""
-    return float((sample(pixels).diff().abs() > 0).float().mean())
+def has_detail(pixels: Tensor) -> bool:
+    """Whether most of a frame is not flat: true of photographs, and not of drawings."""
+    return bool((sample(pixels).diff().abs() > 0).float().mean() > 0.5)
+
+
+def brightness(pixels: Tensor) -> float:
+    """A high quantile, which a lamp or a time stamp does not reach."""
+    return float(sample(pixels).abs().mean(0).nanquantile(0.8).nan_to_num())
 
 
 def scaled_shape(shape: Sequence[int], longer: int, multiple: int = 1) -> Shape:

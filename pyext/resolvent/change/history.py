@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from resolvent.change.bookmark import Bookmark, keepable
 from resolvent.change.cells import Cells
 from resolvent.change.frames import Shape
 
@@ -29,11 +30,12 @@ class History(NamedTuple):
     overlaps: list[float]
 
 
-def record(frames: Iterable[Cells]) -> History | None:
-    rows = []
+def record(frames: Iterable[Cells], bookmark: Bookmark | None = None) -> History | None:
+    bookmark = bookmark or Bookmark()
+    rows: list[tuple[Any, ...]] = bookmark.kept("rows", [])
     recent: _Recent | None = None
     for cells in frames:
-        recent = recent or _Recent(cells.features)
+        recent = recent or bookmark.kept("recent", _Recent(cells.features))
         distances, compared = recent.compare(cells)
         levels = distances.masked_fill(~compared, torch.nan).flatten(1).nanmedian(1).values
         kept = (distances.half(), levels.nan_to_num(), cells.trust > 0, cells.pose)
@@ -45,6 +47,7 @@ def record(frames: Iterable[Cells]) -> History | None:
     return History(numbers, all_distances, all_levels, seen, poses, shapes, overlaps)
 
 
+@keepable
 class _Recent:
     """A ring of features for each cell, which turns only when the cell is seen.
 

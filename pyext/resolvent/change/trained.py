@@ -1,15 +1,18 @@
 """Finding and describing changes with a model that judges pairs of frames."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice, product
+from itertools import product
 
 import torch
 from torch import Tensor, nn
 
 from resolvent._cuts import CutScores
 from resolvent._words import NO_CHANGE
+from resolvent.change.blanks import Blanks
+from resolvent.change.bookmark import Bookmark
 from resolvent.change.frames import Shape, Stream, fitted, scaled_shape
 from resolvent.change.pair_model import PairModel, compare_all
 from resolvent.change.result import Box, Change, Detection, detection, regions
@@ -28,11 +31,19 @@ def detect_trained(
     size: int | None,
     sensitivity: float,
     device: torch.device | None,
+    bookmark: Bookmark,
 ) -> Detection:
     least = 1 / (1 + sensitivity)
     beta = getattr(model, "beta", 0.1)
     with _evaluating(model):
-        numbers, shapes, encoded = _encode(stream, model, size, device)
+        numbers, shapes, encoded = _encode(stream, model, size, device, bookmark)
+        few = encoded[:_WINDOW]
+        if model.compare(few, few).probability.mean() > 0.5:
+            warnings.warn(
+                "the model finds a change between a frame and itself, so its answers mean little; "
+                "train it on pairs of such scenes, among them some captioned 'nochange'",
+                stacklevel=5,
+            )
         changes: list[Change] = []
         parts = []
         for start, stop, core in _windows(len(numbers)):
@@ -68,36 +79,49 @@ def _evaluating(model: PairModel) -> Iterator[None]:
 
 
 def _encode(
-    stream: Stream, model: PairModel, size: int | None, device: torch.device | None
+    stream: Stream,
+    model: PairModel,
+    size: int | None,
+    device: torch.device | None,
+    bookmark: Bookmark,
 ) -> tuple[list[int], list[Shape], Tensor]:
     weight = next(model.parameters(), None) if isinstance(model, nn.Module) else None
-    frames = _filled(stream, size)
-    numbers: list[int] = []
-    shapes: list[Shape] = []
-    encoded = []
-    while batch := list(islice(frames, _FRAMES_AT_ONCE)):
-        some_numbers, some_shapes, pixels = zip(*batch, strict=True)
-        numbers += some_numbers
-        shapes += some_shapes
-        images = torch.stack(pixels)
+    shapes: dict[int, Shape] = bookmark.kept("shapes", {})
+    batch: list[Tensor] = bookmark.kept("batch", [])
+    encoded: list[Tensor] = bookmark.kept("encoded", [])
+
+    def encode_batch() -> None:
+        images = torch.stack(batch)
         encoded.append(model.encode(images.to(device) if weight is None else images.to(weight)))
-    stream.check_enough(len(numbers))
-    return numbers, shapes, torch.cat(encoded)
+        batch.clear()
+
+    for number, shape, pixels in _filled(stream, size, bookmark):
+        shapes[number] = shape
+        batch.append(pixels)
+        if len(batch) == _FRAMES_AT_ONCE:
+            encode_batch()
+    if batch:
+        encode_batch()
+    stream.check_enough(len(shapes))
+    return list(shapes), list(shapes.values()), torch.cat(encoded)
 
 
-def _filled(stream: Stream, size: int | None) -> Iterator[tuple[int, Shape, Tensor]]:
+def _filled(
+    stream: Stream, size: int | None, bookmark: Bookmark
+) -> Iterator[tuple[int, Shape, Tensor]]:
     """RGB frames of one size. A hidden pixel shows what was last seen there, or else first."""
     typical = stream.typical()
     usual = typical.shape[1:]
     shape = scaled_shape(usual, size or min(max(usual), _LARGEST))
-    canvas = typical.new_full((3, *shape), torch.nan, dtype=torch.float32)
+    canvas, blanks = typical.new_full((3, *shape), torch.nan, dtype=torch.float32), Blanks(typical)
     for _, pixels in stream:
-        frame = fitted(pixels, shape, usual)
-        canvas = torch.where(canvas.isnan() & frame.seen, frame.pixels.float(), canvas)
+        if not blanks.shows_nothing(frame := fitted(pixels, shape, usual)):
+            canvas = torch.where(canvas.isnan() & frame.seen, frame.pixels.float(), canvas)
         if not canvas.isnan().any():
             break
-    canvas = canvas.nan_to_num(0.5)
-    for number, pixels in stream:
+    canvas = bookmark.kept("canvas", canvas.nan_to_num(0.5))
+    blanks = bookmark.kept("blanks", Blanks(typical))
+    for number, pixels in bookmark.remaining(stream):
         frame = fitted(pixels, shape, usual)
         low, high = map(float, frame.pixels.aminmax())
         if low < -0.5 or high > 1.5:
@@ -105,9 +129,9 @@ def _filled(stream: Stream, size: int | None) -> Iterator[tuple[int, Shape, Tens
                 f"frame {number}: a trained model expects values from 0 to 1, "
                 f"got {low:.3g} to {high:.3g}"
             )
-        if frame.seen.any():
-            canvas = torch.where(frame.seen, frame.pixels.float(), canvas)
-            yield number, (pixels.shape[1], pixels.shape[2]), canvas
+        if not blanks.shows_nothing(frame):
+            canvas.copy_(torch.where(frame.seen, frame.pixels.float(), canvas))
+            yield number, (pixels.shape[1], pixels.shape[2]), canvas.clone()
 
 
 def _windows(frames: int) -> Iterator[tuple[int, int, slice]]:

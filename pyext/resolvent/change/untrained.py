@@ -8,6 +8,7 @@ from torch import Tensor
 
 from resolvent.change.alignment import into_frame
 from resolvent.change.backbone import Backbone, load_backbone
+from resolvent.change.bookmark import Bookmark
 from resolvent.change.cells import GreyAmongColor, describe_frames
 from resolvent.change.evidence import threshold, weigh
 from resolvent.change.frames import Stream
@@ -24,30 +25,42 @@ def detect_untrained(
     size: int | None,
     sensitivity: float,
     device: torch.device | None,
+    bookmark: Bookmark,
 ) -> Detection:
     typical = stream.typical()
     device = device or typical.device
     backbone = load_backbone(source, device)
-    history = observe(stream, typical, backbone, size, device)
+    history = observe(stream, typical, backbone, size, device, bookmark)
     pairs = zip(history.numbers, history.overlaps, strict=True)
     if strayed := [number for number, overlap in pairs if overlap < _LEAST_OVERLAP]:
         warnings.warn(
             f"{len(strayed)} frames, from frame {strayed[0]} on, share under {_LEAST_OVERLAP:.0%} "
             "of the first frame's view, and only that view is searched; split the stream there",
-            stacklevel=4,
+            stacklevel=5,
         )
     return decide(history, backbone.usual_distance, sensitivity, stream.length)
 
 
 def observe(
-    stream: Stream, typical: Tensor, backbone: Backbone, size: int | None, device: torch.device
+    stream: Stream,
+    typical: Tensor,
+    backbone: Backbone,
+    size: int | None,
+    device: torch.device,
+    bookmark: Bookmark,
 ) -> History:
     longer = size or min(max(*typical.shape[1:], _SIZES[0]), _SIZES[1])
-    arguments = (stream, typical, backbone, longer, device)
+
+    def look(grey: bool) -> History | None:
+        grey = bookmark.kept("grey", grey)
+        frames = describe_frames(stream, typical, backbone, longer, device, grey, bookmark)
+        return record(frames, bookmark)
+
     try:
-        history = record(describe_frames(*arguments, grey=len(typical) == 1))
+        history = look(grey=len(typical) == 1)
     except GreyAmongColor:
-        history = record(describe_frames(*arguments, grey=True))
+        bookmark.state.clear()
+        history = look(grey=True)
     stream.check_enough(len(history.numbers) if history else 0)
     assert history is not None
     return history

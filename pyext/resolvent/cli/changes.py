@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from resolvent.change.backbone import DEFAULT_BACKBONE
-from resolvent.change.detection import SIZE_LIMITS, detect
+from resolvent.change.detection import SIZE_LIMITS, detect_from
+from resolvent.change.frames import Stream
 from resolvent.change.pair_model import PairModel
 from resolvent.change.result import Detection
 from resolvent.cli import torchrun
@@ -21,7 +22,7 @@ from resolvent.saving import load
 if TYPE_CHECKING:
     from resolvent.cli.changes_frames import FrameFiles
 
-_EMPTY = "blank or wholly ignored"
+_EMPTY = "blank, too dark, wholly ignored or of somewhere else"
 
 
 def changes(
@@ -73,9 +74,11 @@ def changes(
 ) -> None:
     """Find when and where a place changed, whatever the light and the camera did."""
     from resolvent._output import check_output, replacing
+    from resolvent.cli.changes_checkpoint import stored_bookmark
     from resolvent.cli.changes_figure import draw
-    from resolvent.cli.changes_frames import FrameFiles
+    from resolvent.cli.changes_frames import FrameFiles, is_own_figure
     from resolvent.cli.figure import check_figure
+    from resolvent.io.checkpoint import checkpoint_path
 
     if torchrun.rank() > 0:  # Each frame is compared with those before, so one process does all.
         return
@@ -84,6 +87,7 @@ def changes(
     if model is not None and features is not None:
         raise ValueError("--features has no effect with --model")
     output = _report_path(inputs[0], output)
+    is_figure_named = figure is not None
     if figure is not None:
         check_figure(figure)
     elif find_spec("matplotlib") is not None:
@@ -92,29 +96,31 @@ def changes(
         note("drawing no figure, which needs Matplotlib: pip install matplotlib")
     outputs = [output] if figure is None else [output, figure]
     files = FrameFiles(inputs, ignore, skip or [])
-    check_output(outputs, [*files.inputs, *filter(None, [model])])
+    sources = [*files.inputs, *filter(None, [model])]
+    if features is not None and os.path.isdir(features):
+        sources += sorted(Path(features).iterdir())
+    checkpoint = checkpoint_path(output)
+    check_output([*outputs, checkpoint], sources)
+    if figure and not is_figure_named and figure.exists() and not is_own_figure(figure):
+        raise ValueError(f"{figure}: is in the way of the figure; name another with --figure")
     place = parse_device(device)
     trained = None if model is None else load(model).to(place)
     if trained is not None and not isinstance(trained, PairModel):
         raise ValueError(f"{model}: expected a change model, found {type(trained).__name__}")
 
-    with progress_bar("Frames", len(files)) as advance, files.reporting(advance):
-        found = detect(
-            files,
-            model=trained,
-            features=features,
-            size=size,
-            sensitivity=sensitivity,
-            device=place,
+    settings = {"names": files.names, "skip": skip, "features": features, "size": size}
+    with stored_bookmark(checkpoint, sources, settings | {"device": place}, len(files)) as bookmark:
+        with progress_bar("Frames", len(files)) as advance, files.reporting(advance):
+            stream = Stream(files, None, None)
+            found = detect_from(bookmark, stream, trained, features, size, sensitivity, place)
+        _announce(found, files)
+        report = _report(found, files) | (
+            {"model": str(model)} if model else {"features": features or DEFAULT_BACKBONE}
         )
-    _announce(found, files)
-    report = _report(found, files) | (
-        {"model": str(model)} if model else {"features": features or DEFAULT_BACKBONE}
-    )
-    with replacing(*outputs) as temporaries:
-        temporaries[0].write_text(json.dumps(report, indent=2, allow_nan=False) + "\n")
-        if figure is not None:
-            draw(temporaries[1], found, files)
+        with replacing(*outputs) as temporaries:
+            temporaries[0].write_text(json.dumps(report, indent=2, allow_nan=False) + "\n")
+            if figure is not None:
+                draw(temporaries[1], found, files)
     say(f"Wrote {' and '.join(map(str, outputs))}")
 
 
@@ -128,7 +134,8 @@ def _report_path(source: Path, output: Path | None) -> Path:
 
 
 def _announce(found: Detection, files: "FrameFiles") -> None:
-    if empty := [files.names[number] for number in found.skipped if number not in files.reasons]:
+    # Reading a frame again finds its fault, if that was before an interruption.
+    if empty := [files.names[n] for n in found.skipped if files.picture(n) is not None]:
         more = f" and {len(empty) - 1} more" if len(empty) > 1 else ""
         note(f"{empty[0]}{more}: {_EMPTY}", "skipped", "yellow")
     if not found.changes:

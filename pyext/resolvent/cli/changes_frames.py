@@ -22,12 +22,33 @@ from resolvent.io.stored import check_input
 FIGURE_MARK = "resolvent changes"
 """In our figures' metadata, so that one which lies among the frames is not taken for a frame."""
 _HEADER_BYTES = 256
+_SUCCESSORS = {"after": "before", "post": "pre", "new": "old"}
+_TIME_WORD = re.compile(rf"(?<![a-z])({'|'.join([*_SUCCESSORS, *_SUCCESSORS.values()])})(?![a-z])")
 
 
-def natural_order(path: Path) -> tuple[list[str | int], str]:
-    """Numbers by value, and letters in either case. The suffix only breaks ties."""
-    parts = re.split(r"(\d+)", str(path.with_suffix("")).casefold())
-    return [int(part) if i % 2 else part for i, part in enumerate(parts)], str(path)
+def in_order(paths: Sequence[Path]) -> list[Path]:
+    """Numbers by value, "before" ahead of "after", and other words as they first come.
+
+    So files that are listed by hand keep their order, and a shell's 1, 10, 2 is put right.
+    """
+    ranks: dict[tuple[int | str, ...], int] = {}
+
+    def key(path: Path) -> list[int]:
+        name = _TIME_WORD.sub(
+            lambda word: f"{_SUCCESSORS.get(word[0], word[0])}{int(word[0] in _SUCCESSORS)} ",
+            str(path.with_suffix("")).casefold(),
+        )
+        places: list[int] = []
+        for number, part in enumerate(re.split(r"(\d+)", name)):
+            if number % 2:
+                places.append(int(part))
+            elif word := re.sub(r"[\W_]", "", part):
+                places.append(ranks.setdefault((*places, word), len(ranks)))
+            else:
+                places.append(-1)
+        return places
+
+    return sorted(paths, key=key)
 
 
 class FrameFiles(Sequence[Tensor | None]):
@@ -37,8 +58,10 @@ class FrameFiles(Sequence[Tensor | None]):
         if sum(path.is_dir() for path in inputs) > 1:
             raise ValueError("expected one folder, since each is a stream of its own")
         sources = list_sources(inputs, IMAGE_SUFFIXES)
-        frames = [path for path in sources if not (_is_figure(path) or _is_same(path, ignore))]
-        self.paths = sorted(frames, key=natural_order)
+        frames = [path for path in sources if not (is_own_figure(path) or _is_same(path, ignore))]
+        if any(path.is_dir() for path in inputs):
+            frames.sort(key=lambda path: str(path).casefold())
+        self.paths = in_order(frames)
         if len(self.paths) < 2:
             raise ValueError(f"{inputs[0]}: expected at least 2 frames, found {len(self.paths)}")
         is_one_folder = len({path.parent for path in self.paths}) == 1
@@ -109,7 +132,7 @@ class FrameFiles(Sequence[Tensor | None]):
         return resized(mask.float(), pixels.shape[1:]) > 0.25
 
 
-def _is_figure(path: Path) -> bool:
+def is_own_figure(path: Path) -> bool:
     if path.suffix.lower() != ".png" or not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
