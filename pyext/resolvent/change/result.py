@@ -39,7 +39,7 @@ class Detection:
     curves: dict[str, Tensor] = field(repr=False)
     """The tables that `scores` comes from, by name, each (T - 1,)."""
     skipped: list[int]
-    """Frames that were marked unusable, or that show nothing."""
+    """Frames that were marked unusable, or that show nothing of the place."""
 
     @property
     def strongest(self) -> Change | None:
