@@ -113,7 +113,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("captioner", type=Path)
     parser.add_argument("image_only", type=Path)
-    parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--streams", type=int, default=600)
     parser.add_argument("--seed", type=int, default=TEST_SEED, help="1 is for validation")
     parser.add_argument("--no-meteor", action="store_true", help="needs no Java")
     parser.add_argument("--figure", type=Path, default=Path("figure_6_4.png"))
