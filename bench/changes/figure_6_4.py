@@ -36,8 +36,10 @@ def kernel_table(signal: Tensor, kernel: str) -> Tensor:
     points = signal.double().numpy()
     detector = ruptures.KernelCPD(kernel, min_size=1).fit(points)
     end = detector.predict(n_bkps=1)[0]
-    cost = {"rbf": "rbf", "linear": "l2", "cosine": "cosine"}[kernel]
-    error = ruptures.costs.cost_factory(cost).fit(points).error
+    # The cosine kernel's cost is that of unit vectors. CostCosine's is offset, and spoils a share.
+    if kernel == "cosine":
+        points = points / np.linalg.norm(points, axis=1, keepdims=True)
+    error = ruptures.costs.cost_factory("rbf" if kernel == "rbf" else "l2").fit(points).error
     table = torch.full((LENGTH - 1,), -torch.inf)
     table[end - 1] = 1 - (error(0, end) + error(end, LENGTH)) / error(0, LENGTH)
     return table
