@@ -36,8 +36,10 @@ def kernel_table(signal: Tensor, kernel: str) -> Tensor:
     points = signal.double().numpy()
     detector = ruptures.KernelCPD(kernel, min_size=1).fit(points)
     end = detector.predict(n_bkps=1)[0]
-    cost = {"rbf": "rbf", "linear": "l2", "cosine": "cosine"}[kernel]
-    error = ruptures.costs.cost_factory(cost).fit(points).error
+    # The cosine kernel's cost is that of unit vectors. CostCosine's is offset, and spoils a share.
+    if kernel == "cosine":
+        points = points / np.linalg.norm(points, axis=1, keepdims=True)
+    error = ruptures.costs.cost_factory("rbf" if kernel == "rbf" else "l2").fit(points).error
     table = torch.full((LENGTH - 1,), -torch.inf)
     table[end - 1] = 1 - (error(0, end) + error(end, LENGTH)) / error(0, LENGTH)
     return table
@@ -113,7 +115,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("captioner", type=Path)
     parser.add_argument("image_only", type=Path)
-    parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--streams", type=int, default=600)
     parser.add_argument("--seed", type=int, default=TEST_SEED, help="1 is for validation")
     parser.add_argument("--no-meteor", action="store_true", help="needs no Java")
     parser.add_argument("--figure", type=Path, default=Path("figure_6_4.png"))
