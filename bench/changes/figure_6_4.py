@@ -9,8 +9,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import ruptures
 import torch
+from kernel_peer import KERNELS, kernel_cut
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -27,21 +27,13 @@ CONDITIONS = (
     ("Synthetic streams like those of training", 1, 1),
     ("Camera and light wander four times as fast", 4, 0.5),
 )
-KERNELS = ("rbf", "linear", "cosine")
 VIEWS = {"maps": lambda maps: maps.flatten(1), "mean": lambda maps: maps.mean((2, 3))}
 
 
 def kernel_table(signal: Tensor, kernel: str) -> Tensor:
-    """The cut of ruptures' kernel detector, scored by the share of the cost that it removes."""
-    points = signal.double().numpy()
-    detector = ruptures.KernelCPD(kernel, min_size=1).fit(points)
-    end = detector.predict(n_bkps=1)[0]
-    # The cosine kernel's cost is that of unit vectors. CostCosine's is offset, and spoils a share.
-    if kernel == "cosine":
-        points = points / np.linalg.norm(points, axis=1, keepdims=True)
-    error = ruptures.costs.cost_factory("rbf" if kernel == "rbf" else "l2").fit(points).error
+    cut, gain = kernel_cut(signal, kernel)
     table = torch.full((LENGTH - 1,), -torch.inf)
-    table[end - 1] = 1 - (error(0, end) + error(end, LENGTH)) / error(0, LENGTH)
+    table[cut] = gain
     return table
 
 

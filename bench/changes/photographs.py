@@ -10,8 +10,8 @@ from collections import defaultdict
 from itertools import product
 
 import numpy as np
-import ruptures
 import torch
+from kernel_peer import KERNELS, kernel_cut
 from photo_streams import streams
 from torch import Tensor
 
@@ -26,7 +26,6 @@ POOLINGS = {
     "mean of cells": lambda cells: cells.mean(2),
     "maximum of cells": lambda cells: cells.amax(2),
 }
-KERNELS = ("rbf", "linear", "cosine")
 
 
 def detect_keeping_features(frames: Tensor, backbone: Backbone) -> tuple[Detection, Tensor]:
@@ -49,16 +48,6 @@ def detect_keeping_features(frames: Tensor, backbone: Backbone) -> tuple[Detecti
     features = torch.cat(outputs[-len(frames) :])[..., history.seen.all(0)]
     found = decide(history, backbone.usual_distance, 1, len(frames))
     return found, features / features.square().mean((1, 2), keepdim=True).sqrt()
-
-
-def kernel_cut(signal: Tensor, kernel: str) -> tuple[int, float]:
-    """ruptures' best cut, and the share of the cost that it removes: a penalty with no units."""
-    # The same inner products in T dimensions, which is only quicker.
-    values, vectors = torch.linalg.eigh(signal.double() @ signal.double().T)
-    points = (vectors * values.clamp(min=0).sqrt()).numpy()
-    search = ruptures.KernelCPD(kernel, min_size=1).fit(points)
-    ends = search.predict(n_bkps=1)
-    return ends[0] - 1, 1 - search.cost.sum_of_costs(ends) / search.cost.error(0, len(points))
 
 
 def tally(name: str, answers: list[list[int]], truths: list[int | None], length: int) -> str:

@@ -8,13 +8,15 @@ NO_CHANGE = "nochange"
 """The whole caption of a pair in which nothing that matters has changed."""
 
 _INNER_MARKS = re.compile(r"(?<=\w)['-](?=\w)")
-_PICTURES = r"(the|this|these|both)( two| before and after)? (scene|image|picture|photo|frame)s?"
 _DENIAL = re.compile(
-    r"no-?change|unchanged|same (scene|image|picture|photo)"
-    r"|((there (is|are|was|were)|there's|i see) )?no( visible| noticeable)? (change|difference)s?"
-    rf"( (has |have )?(occurred|spotted))?( (in|between) {_PICTURES})?"
-    r"|(almost )?nothing (has )?(changed|happened)"
-    rf"|{_PICTURES} (is|are|seems?|looks?) (identical|unchanged|the same( as before)?)"
+    r"\b(no-?change|unchanged|identical|same|(no|nothing)\b.*\b(change[ds]?|differ\w*|happened))\b"
+)
+# A denial names no thing and no place, so all its words are among these.
+_BARE = re.compile(
+    r"no-?change|unchanged|identical|same|no|nothing|everything|change[ds]?|differen(t|ces?)"
+    r"|(scene|image|picture|photo|frame)s?|the|this|these|they|both|either|two|2|before|and|after"
+    r"|i|there|there's|here|is|are|was|were|has|have|to|be|as|in|between|about|almost|exact(ly)?"
+    r"|visible|noticeable|(see|seem|look|appear|exist)s?|happened|occurred|spotted|observed"
 )
 
 
@@ -33,7 +35,7 @@ def words_of(caption: str) -> list[str]:
 
 def denies_change(words: Sequence[str]) -> bool:
     """True of "nochange", and of whole sentences such as "there is no difference"."""
-    return _DENIAL.fullmatch(" ".join(words)) is not None
+    return all(map(_BARE.fullmatch, words)) and _DENIAL.search(" ".join(words)) is not None
 
 
 def as_captions(captions: str | Sequence[str]) -> Sequence[str]:

@@ -5,7 +5,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from resolvent.change import NO_CHANGE, detect
+from filming import scene
+from resolvent.change import NO_CHANGE, FrameEncoder, ImageOnlyDetector, detect
 from resolvent.change.pair_model import PairScores, compare_all
 
 
@@ -56,6 +57,26 @@ def test_skips_frames_and_pixels_and_restores_the_mode():
     assert [(change.index, change.after) for change in found.changes] == [(2, 4)]
     assert set(found.curves) == {"step", "cut", "consistency"}
     assert model.training
+
+
+def test_a_shift_that_fools_the_model_is_no_change():
+    class Pixels:
+        def encode(self, frames):
+            return frames[..., 16:-16, 16:-16].flatten(1)
+
+        def compare(self, before, after):
+            return PairScores(((after - before).abs().amax(1) > 0.15).float(), after - before)
+
+    frames = [
+        scene(letter)[:, :, x : x + 128] for letter, x in zip("...a", (0, 0, 6, 6), strict=True)
+    ]
+    assert [change.index for change in detect(frames, model=Pixels()).changes] == [2]
+
+
+@pytest.mark.filterwarnings("ignore:the model finds")
+def test_a_grey_model_takes_frames():
+    model = ImageOnlyDetector(FrameEncoder((16, 16), channels=1, width=8), hidden=8)
+    assert detect(frames_of([0.2, 0.2, 0.9]), model=model).scores.isfinite().all()
 
 
 def test_blank_frames_are_skipped():

@@ -20,7 +20,8 @@ _STRIDE, _PRETRAINED_CELL = 8, 16
 class FrameEncoder(nn.Module):
     """A small network from frames (N, channels, H, W) to maps (N, width, size / 8).
 
-    Frames are resized to `size` and divided by their own brightness. Grey ones are repeated.
+    Frames are resized to `size` and divided by their own brightness. Grey ones are repeated,
+    and with one channel, RGB ones are made grey.
     """
 
     def __init__(self, size: Sequence[int] = (64, 64), channels: int = 3, width: int = 64) -> None:
@@ -49,7 +50,10 @@ class FrameEncoder(nn.Module):
 
     def fit(self, frames: Tensor) -> Tensor:
         """The frames at this encoder's size, so that those of any size can share a batch."""
-        frames = _checked_maps(frames, {1, self.channels}).expand(-1, self.channels, -1, -1)
+        _checked_maps(frames, {1, 3 if self.channels == 1 else self.channels})
+        if frames.shape[1] > self.channels:
+            frames = _widened(frames).mean(1, keepdim=True)
+        frames = frames.expand(-1, self.channels, -1, -1)
         if frames.shape[2:] == self.size:
             return frames
         return F.interpolate(_widened(frames), self.size, mode="bilinear", antialias=True)

@@ -11,17 +11,15 @@ from torch import Tensor, nn
 
 from resolvent._cuts import CutScores
 from resolvent._words import NO_CHANGE
-from resolvent.change.blanks import Blanks
 from resolvent.change.bookmark import Bookmark
-from resolvent.change.frames import Shape, Stream, fitted, scaled_shape
+from resolvent.change.frames import Shape, Stream
+from resolvent.change.model_frames import ModelFrames
 from resolvent.change.pair_model import PairModel, compare_all
 from resolvent.change.result import Box, Change, Detection, detection, regions
 from resolvent.ops.cut_scores import cut_scores
 
 # Longer streams are judged in overlapping windows, so the pairs grow only as the frames do.
 _WINDOW, _MARGIN = 16, 3
-_LARGEST = 1024
-_FRAMES_AT_ONCE = 16
 _CAPTION_REACH = 3
 
 
@@ -35,8 +33,9 @@ def detect_trained(
 ) -> Detection:
     least = 1 / (1 + sensitivity)
     beta = getattr(model, "beta", 0.1)
+    frames = ModelFrames(stream, model, size, device)
     with _evaluating(model):
-        numbers, shapes, encoded = _encode(stream, model, size, device, bookmark)
+        numbers, shapes, encoded = frames.encode_all(bookmark)
         few = encoded[:_WINDOW]
         if model.compare(few, few).probability.mean() > 0.5:
             warnings.warn(
@@ -51,7 +50,12 @@ def detect_trained(
             probability, features = compare_all(model, window[None])
             tables = cut_scores(probability, features)
             parts.append(torch.cat([*tables, tables.regularized(beta)])[:, core])
-            cuts = _search(probability, features, beta, least)
+            # A model takes more motion than it was trained on for a change, so it is asked again.
+            cuts = [
+                cut
+                for cut in _search(probability, features, beta, least)
+                if frames.aligned_probability(*numbers[start + cut : start + cut + 2]) > least
+            ]
             for cut, first, last in _with_neighbours(cuts, len(window)):
                 if core.start <= cut < core.stop:
                     before, after = window[first : cut + 1], window[cut + 1 : last]
@@ -76,62 +80,6 @@ def _evaluating(model: PairModel) -> Iterator[None]:
     finally:
         for part, mode in modes.items():
             part.training = mode
-
-
-def _encode(
-    stream: Stream,
-    model: PairModel,
-    size: int | None,
-    device: torch.device | None,
-    bookmark: Bookmark,
-) -> tuple[list[int], list[Shape], Tensor]:
-    weight = next(model.parameters(), None) if isinstance(model, nn.Module) else None
-    shapes: dict[int, Shape] = bookmark.kept("shapes", {})
-    batch: list[Tensor] = bookmark.kept("batch", [])
-    encoded: list[Tensor] = bookmark.kept("encoded", [])
-
-    def encode_batch() -> None:
-        images = torch.stack(batch)
-        encoded.append(model.encode(images.to(device) if weight is None else images.to(weight)))
-        batch.clear()
-
-    for number, shape, pixels in _filled(stream, size, bookmark):
-        shapes[number] = shape
-        batch.append(pixels)
-        if len(batch) == _FRAMES_AT_ONCE:
-            encode_batch()
-    if batch:
-        encode_batch()
-    stream.check_enough(len(shapes))
-    return list(shapes), list(shapes.values()), torch.cat(encoded)
-
-
-def _filled(
-    stream: Stream, size: int | None, bookmark: Bookmark
-) -> Iterator[tuple[int, Shape, Tensor]]:
-    """RGB frames of one size. A hidden pixel shows what was last seen there, or else first."""
-    typical = stream.typical()
-    usual = typical.shape[1:]
-    shape = scaled_shape(usual, size or min(max(usual), _LARGEST))
-    canvas, blanks = typical.new_full((3, *shape), torch.nan, dtype=torch.float32), Blanks(typical)
-    for _, pixels in stream:
-        if not blanks.shows_nothing(frame := fitted(pixels, shape, usual)):
-            canvas = torch.where(canvas.isnan() & frame.seen, frame.pixels.float(), canvas)
-        if not canvas.isnan().any():
-            break
-    canvas = bookmark.kept("canvas", canvas.nan_to_num(0.5))
-    blanks = bookmark.kept("blanks", Blanks(typical))
-    for number, pixels in bookmark.remaining(stream):
-        frame = fitted(pixels, shape, usual)
-        low, high = map(float, frame.pixels.aminmax())
-        if low < -0.5 or high > 1.5:
-            raise ValueError(
-                f"frame {number}: a trained model expects values from 0 to 1, "
-                f"got {low:.3g} to {high:.3g}"
-            )
-        if not blanks.shows_nothing(frame):
-            canvas.copy_(torch.where(frame.seen, frame.pixels.float(), canvas))
-            yield number, (pixels.shape[1], pixels.shape[2]), canvas.clone()
 
 
 def _windows(frames: int) -> Iterator[tuple[int, int, slice]]:
