@@ -7,8 +7,7 @@ from resolvent.change.bookmark import keepable
 from resolvent.change.frames import Frame, brightness, has_detail, sample
 
 _DARK = 1 / 4  # of the usual brightness
-# Under half the usual clarity, noise passes for change. Noise alone has about 2.
-_CLARITIES = (2.5, 6.0)
+_CLEAR = 6.0  # below this and half the usual clarity, noise passes for change
 
 
 @keepable
@@ -19,14 +18,14 @@ class Blanks:
         # Among photographs, a blank frame is a fault of the camera. Among drawings it is not.
         self._has_detail = has_detail(typical)
         self._typical = self._recent = brightness(typical)
-        self._least_clarity = min(max(_CLARITIES[0], _clarity(typical) / 2), _CLARITIES[1])
+        self._least_clarity = min(_clarity(typical) / 2, _CLEAR)
 
     def shows_nothing(self, frame: Frame) -> bool:
         if not frame.seen.any() or (self._has_detail and _is_flat(frame)):
             return True
         pixels = frame.pixels.masked_fill(~frame.seen, torch.nan)
         level = brightness(pixels)
-        # Neither is enough: a dark frame may be in other units, and a plain wall is all noise.
+        # Neither is enough: a dark frame may be in other units, and a bright one in fog.
         is_dark = level < _DARK * max(self._typical, self._recent)
         if self._has_detail and is_dark and _clarity(pixels) < self._least_clarity:
             return True
