@@ -28,6 +28,8 @@ def stored_bookmark(
 ) -> Iterator[Bookmark]:
     """Written every few seconds, and deleted when the block succeeds."""
 
+    due, stored = monotonic() + _LEAST_SECONDS, 0
+
     @cache
     def identity() -> bytes:
         readable = [file for file in inputs if file.is_file() and os.access(file, os.R_OK)]
@@ -52,7 +54,6 @@ def stored_bookmark(
         bookmark.state = _read(path, identity())
     if stored := bookmark.next_frame:
         note(f"continuing: {stored} of {length} frames are done")
-    due = monotonic() + _LEAST_SECONDS
     try:
         yield bookmark
     except KeyboardInterrupt as interruption:
