@@ -114,7 +114,8 @@ def test_an_interrupted_run_continues(run, monkeypatch, model):
     if model:
         encoder = rv.change.FrameEncoder((16, 16), width=8)
         rv.save(rv.change.ImageOnlyDetector(encoder, hidden=8), "model.safetensors")
-        arguments += ["--model", "model.safetensors"]
+        # With no change to confirm, no frame is read again.
+        arguments += ["--model", "model.safetensors", "--sensitivity", 1e-6]
     run(*arguments, "-o", "whole.json")
     monkeypatch.setattr("resolvent.cli.changes_checkpoint._LEAST_SECONDS", 0)
     monkeypatch.setattr("resolvent.cli.changes_checkpoint._WORK_PER_WRITE", 0)
