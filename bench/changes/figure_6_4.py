@@ -9,8 +9,8 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
-import ruptures
 import torch
+from kernel_peer import KERNELS, kernel_cut
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from torch import Tensor
@@ -27,19 +27,13 @@ CONDITIONS = (
     ("Synthetic streams like those of training", 1, 1),
     ("Camera and light wander four times as fast", 4, 0.5),
 )
-KERNELS = ("rbf", "linear", "cosine")
 VIEWS = {"maps": lambda maps: maps.flatten(1), "mean": lambda maps: maps.mean((2, 3))}
 
 
 def kernel_table(signal: Tensor, kernel: str) -> Tensor:
-    """The cut of ruptures' kernel detector, scored by the share of the cost that it removes."""
-    points = signal.double().numpy()
-    detector = ruptures.KernelCPD(kernel, min_size=1).fit(points)
-    end = detector.predict(n_bkps=1)[0]
-    cost = {"rbf": "rbf", "linear": "l2", "cosine": "cosine"}[kernel]
-    error = ruptures.costs.cost_factory(cost).fit(points).error
+    cut, gain = kernel_cut(signal, kernel)
     table = torch.full((LENGTH - 1,), -torch.inf)
-    table[end - 1] = 1 - (error(0, end) + error(end, LENGTH)) / error(0, LENGTH)
+    table[cut] = gain
     return table
 
 
@@ -113,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("captioner", type=Path)
     parser.add_argument("image_only", type=Path)
-    parser.add_argument("--streams", type=int, default=1000)
+    parser.add_argument("--streams", type=int, default=600)
     parser.add_argument("--seed", type=int, default=TEST_SEED, help="1 is for validation")
     parser.add_argument("--no-meteor", action="store_true", help="needs no Java")
     parser.add_argument("--figure", type=Path, default=Path("figure_6_4.png"))
