@@ -22,6 +22,12 @@ def check_data(name: str, value: Tensor, device: torch.device | None = None) -> 
         raise TypeError(f"{name}: expected a floating-point or complex dtype, got {value.dtype}")
 
 
+def check_real(name: str, value: Tensor, device: torch.device | None = None) -> None:
+    check_tensor(name, value, device)
+    if not value.dtype.is_floating_point:
+        raise TypeError(f"{name}: expected a real floating-point dtype, got {value.dtype}")
+
+
 def check_like(name: str, value: Tensor, model: Tensor) -> None:
     check_data(name, value, model.device)
     if value.shape != model.shape:

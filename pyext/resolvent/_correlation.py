@@ -11,15 +11,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from resolvent._checks import check_count, check_tensor, working_dtype
+from resolvent._checks import check_count, check_real, working_dtype
 
 MAX_SHIFT = 2**15
-
-
-def check_real(name: str, value: Tensor, device: torch.device | None = None) -> None:
-    check_tensor(name, value, device)
-    if not value.dtype.is_floating_point:
-        raise TypeError(f"{name}: expected a real floating-point dtype, got {value.dtype}")
 
 
 def check_shape(name: str, value: Tensor, shape: Sequence[int]) -> None:

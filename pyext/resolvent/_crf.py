@@ -9,12 +9,13 @@ from torch.nn.functional import pad
 
 from resolvent._checks import (
     check_count,
+    check_real,
     check_tensor,
     per_item,
     values_are_readable,
     working_dtype,
 )
-from resolvent._correlation import check_planes, check_real, check_shape
+from resolvent._correlation import check_planes, check_shape
 
 DEFAULT_ITERATIONS = 5
 

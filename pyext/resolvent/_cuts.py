@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from resolvent._checks import (
     check_count,
+    check_real,
     check_tensor,
     per_item,
     values_are_readable,
@@ -131,20 +132,14 @@ def _unpack(block: object) -> tuple[Tensor, Tensor]:
     return block[0], _check_pairs(*block)
 
 
-def _check_real(name: str, value: Tensor, device: torch.device | None = None) -> None:
-    check_tensor(name, value, device)
-    if not value.dtype.is_floating_point:
-        raise TypeError(f"{name}: expected a real floating-point dtype, got {value.dtype}")
-
-
 def _check_pairs(change: Tensor, features: Tensor | None) -> Tensor:
     """Returns the features, of depth 0 if there are none."""
-    _check_real("change", change)
+    check_real("change", change)
     if change.ndim != 3:
         raise ValueError(f"change: expected shape (B, frames, frames), got {tuple(change.shape)}")
     if features is None:
         return change.new_empty((*change.shape, 0))
-    _check_real("features", features, change.device)
+    check_real("features", features, change.device)
     if features.shape[:-1] != change.shape:
         sizes = ", ".join(map(str, change.shape))
         raise ValueError(f"features: expected shape ({sizes}, D), got {tuple(features.shape)}")

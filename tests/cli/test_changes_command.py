@@ -60,6 +60,14 @@ def test_listed_files_keep_the_order_of_their_words():
 
 
 @pytest.mark.download
+def test_a_new_folder_is_made_for_the_report(run, monkeypatch):
+    no_figure(monkeypatch)
+    save("..aa", ["1.png", "2.png", "3.png", "4.png"])
+    run("changes", "yard", "-o", "new/")
+    assert report("new/yard-changes.json")["index"] == 1
+
+
+@pytest.mark.download
 def test_an_untidy_folder(run):
     save("..aa", ["1.JPG", "2.tif", "10 $[b]^$.png", "11.png"])
     grey = np.asarray(Image.open("yard/11.png").convert("L").resize((2 * WIDTH, 2 * HEIGHT)))

@@ -14,6 +14,8 @@ _OUTLINE_PIXELS = 512
 
 @dataclass(frozen=True)
 class Change:
+    """When and where one change happened."""
+
     index: int
     """The last frame that shows the place as it was."""
     after: int
@@ -30,6 +32,8 @@ class Change:
 
 @dataclass(frozen=True)
 class Detection:
+    """The changes in a stream, and the score of every cut."""
+
     changes: list[Change]
     """In order of time."""
     scores: Tensor = field(repr=False)

@@ -19,6 +19,8 @@ _PAIR_LENGTH = 10
 
 
 class SyntheticStream(NamedTuple):
+    """Rendered frames, with the truth about their change."""
+
     frames: Tensor
     """(T, 3, size, size) in [0, 1]."""
     index: int | None  # type: ignore[assignment]

@@ -15,7 +15,8 @@ from resolvent.change.frames import Stream
 from resolvent.change.pair_model import PairModel
 from resolvent.change.result import Detection
 from resolvent.cli import torchrun
-from resolvent.cli.options import DeviceOption, parse_device
+from resolvent.cli.options import DeviceOption, check_number, parse_device
+from resolvent.cli.outputs import Output, is_folder, output_option
 from resolvent.cli.terminal import note, progress_bar, say
 from resolvent.saving import load
 
@@ -31,8 +32,8 @@ def changes(
         typer.Argument(help="A folder of pictures of one place, or the files. 2 sorts before 10."),
     ],
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="The report. By default, FOLDER-changes.json, here."),
+        Output | None,
+        output_option("--output", "-o", help="The report. By default, FOLDER-changes.json, here."),
     ] = None,
     figure: Annotated[
         Path | None, typer.Option(help="The figure. By default, a .png beside the report.")
@@ -82,24 +83,25 @@ def changes(
 
     if torchrun.rank() > 0:  # Each frame is compared with those before, so one process does all.
         return
-    if not 0 < sensitivity < math.inf:
-        raise ValueError(f"--sensitivity {sensitivity}: expected a finite positive number")
+    check_number("--sensitivity", sensitivity)
     if model is not None and features is not None:
         raise ValueError("--features has no effect with --model")
-    output = _report_path(inputs[0], output)
+    report_path = _report_path(inputs[0], output)
     is_figure_named = figure is not None
     if figure is not None:
         check_figure(figure)
     elif find_spec("matplotlib") is not None:
-        figure = output.with_suffix(".png")
+        figure = report_path.with_suffix(".png")
     else:
         note("drawing no figure, which needs Matplotlib: pip install matplotlib")
-    outputs = [output] if figure is None else [output, figure]
+    outputs = [report_path] if figure is None else [report_path, figure]
     files = FrameFiles(inputs, ignore, skip or [])
     sources = [*files.inputs, *filter(None, [model])]
     if features is not None and os.path.isdir(features):
         sources += sorted(Path(features).iterdir())
-    checkpoint = checkpoint_path(output)
+    if output is not None and is_folder(output):
+        output.mkdir(parents=True, exist_ok=True)
+    checkpoint = checkpoint_path(report_path)
     check_output([*outputs, checkpoint], sources)
     if figure and not is_figure_named and figure.exists() and not is_own_figure(figure):
         raise ValueError(f"{figure}: is in the way of the figure; name another with --figure")
@@ -125,9 +127,9 @@ def changes(
 
 
 def _report_path(source: Path, output: Path | None) -> Path:
-    if output is None or output.is_dir():
+    if output is None or is_folder(output):
         folder = os.path.abspath(source if source.is_dir() else source.parent)
-        return (output or Path()) / f"{Path(folder).name}-changes.json"
+        return Path(output or "", f"{Path(folder).name}-changes.json")
     if output.suffix.lower() != ".json":
         raise ValueError(f"{output}: expected a name that ends in .json")
     return output

@@ -2,7 +2,16 @@
 
 from resolvent.reference.anderson import anderson_mix
 from resolvent.reference.cg import conjugate_gradient
+from resolvent.reference.correlation import correlate, correlate_2d
+from resolvent.reference.crf import chain_solve, crf_energy, crf_solve
 from resolvent.reference.cut_scores import cut_scores, cut_scores_in_blocks
+from resolvent.reference.experts import (
+    experts_backward,
+    experts_energy,
+    experts_gradient,
+    experts_hessian_product,
+)
+from resolvent.reference.features import binomial_blur, conv3x3, conv3x3_adjoint
 from resolvent.reference.filtering import fft_filter
 from resolvent.reference.fixed_point import find_fixed_point
 from resolvent.reference.fourier import masked_fft, masked_ifft, masked_normal
@@ -13,10 +22,22 @@ from resolvent.reference.tv import tv_prox, tv_solve
 
 __all__ = [
     "anderson_mix",
+    "binomial_blur",
+    "chain_solve",
     "combine_patches",
     "conjugate_gradient",
+    "conv3x3",
+    "conv3x3_adjoint",
+    "correlate",
+    "correlate_2d",
+    "crf_energy",
+    "crf_solve",
     "cut_scores",
     "cut_scores_in_blocks",
+    "experts_backward",
+    "experts_energy",
+    "experts_gradient",
+    "experts_hessian_product",
     "extract_centered_patches",
     "extract_patches",
     "fft_filter",
@@ -30,15 +51,3 @@ __all__ = [
     "tv_prox",
     "tv_solve",
 ]
-from resolvent.reference import _public_experts  # noqa
-from resolvent.reference._public_experts import *  # noqa
-
-__all__ += _public_experts.__all__
-from resolvent.reference import _public_deep_variation  # noqa
-from resolvent.reference._public_deep_variation import *  # noqa
-
-__all__ += _public_deep_variation.__all__
-from resolvent.reference import _public_crf  # noqa
-from resolvent.reference._public_crf import *  # noqa
-
-__all__ += _public_crf.__all__

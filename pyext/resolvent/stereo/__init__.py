@@ -1,9 +1,23 @@
-__all__: list[str] = []
-from resolvent.stereo import _public_crf  # noqa
-from resolvent.stereo._public_crf import *  # noqa
+"""Disparity and optical flow, with a CRF as a trainable layer."""
 
-__all__ += _public_crf.__all__
-from resolvent.stereo import _public_matching  # noqa
-from resolvent.stereo._public_matching import *  # noqa
+from resolvent._crf import Labelling
+from resolvent.stereo.crf import CRF
+from resolvent.stereo.estimate import disparity, flow
+from resolvent.stereo.losses import joint_loss, matching_loss
+from resolvent.stereo.matcher import Matcher
+from resolvent.stereo.networks import EdgeWeights, FeatureNet
+from resolvent.stereo.pairs import Pairs, Scene
 
-__all__ += _public_matching.__all__
+__all__ = [
+    "CRF",
+    "EdgeWeights",
+    "FeatureNet",
+    "Labelling",
+    "Matcher",
+    "Pairs",
+    "Scene",
+    "disparity",
+    "flow",
+    "joint_loss",
+    "matching_loss",
+]

@@ -1,4 +1,0 @@
-from resolvent.change.detection import detect
-from resolvent.change.result import Change, Detection
-
-__all__ = ["Change", "Detection", "detect"]
