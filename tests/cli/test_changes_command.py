@@ -60,8 +60,7 @@ def test_listed_files_keep_the_order_of_their_words():
 
 
 @pytest.mark.download
-def test_a_new_folder_is_made_for_the_report(run, monkeypatch):
-    no_figure(monkeypatch)
+def test_a_new_folder_is_made_for_the_report(run, no_figure):
     save("..aa", ["1.png", "2.png", "3.png", "4.png"])
     run("changes", "yard", "-o", "new/")
     assert report("new/yard-changes.json")["index"] == 1
