@@ -176,7 +176,7 @@ def test_a_trained_model_gives_its_caption(run, monkeypatch):
         (["yard", "--ignore", "masks"], "such as 1.png, found other.npy"),
         (["yard", "--ignore", "masks/other.npy"], "expected the proportions"),
         (["yard", "--ignore", "yard"], "holds the frames"),
-        (["yard", "--sensitivity", "nan"], "finite positive"),
+        (["yard", "--sensitivity", "nan"], "finite number above 0"),
         (["yard", "--features", "masks"], "expected a folder with config.json"),
         (["yard", "--model", "model.safetensors"], "expected a change model"),
     ],
