@@ -67,7 +67,6 @@ def _inference(pair: list[Tensor], graph_cuts: bool) -> Comparison:
 
     def sgbm(mode: int) -> Contender:
         images = [(image.movedim(0, 2) * 255).round().byte().contiguous().numpy() for image in pair]
-        cv2.setNumThreads(torch.get_num_threads())
         matcher = cv2.StereoSGBM_create(0, LABELS, 3, 8 * 27, 32 * 27, mode=mode)
         # It minimises another energy, so only its time compares.
         return Contender(lambda: matcher.compute(*images), lambda _: None)
@@ -172,7 +171,9 @@ def _error(actual: Tensor, expected: Tensor) -> float:
 def comparisons() -> Iterator[Comparison]:
     yield _volume(1, 375, 450, LABELS, backward=False)
     yield _volume(4, 48, 128, 48, backward=True)
+    yield _volume(1, 37, 53, 11, backward=False)
     yield _window(256, 16)
+    yield _window(37, 3)
     if "RESOLVENT_DATA" in os.environ:
         pair = _pair(Path(os.environ["RESOLVENT_DATA"]))
         yield _inference(pair, graph_cuts=False)

@@ -183,17 +183,9 @@ def comparisons() -> Iterator[Comparison]:
     yield from map(
         _iteration, [(8, 2, 320, 320), (1, 3, 317, 331), (64, 1, 32, 32), (1, 1, 32, 32)]
     )
-    for lam in (0.01, 0.001):
-        yield _to_tolerance(f"CG-SENSE, 128×128, lam {lam}", functools.partial(_sense, 128, lam))
-    # The held-out problems played no part in choosing Anderson's defaults.
-    yield _to_tolerance(
-        "held out, CG-SENSE, 96×96, 4 coils, 6×, lam 0.003", lambda: _sense(96, 0.003, 4, 6)
-    )
-    yield _to_tolerance("held out, a random tanh layer", _recurrent_layer)
+    # These problems played no part in choosing Anderson's defaults.
+    yield _to_tolerance("CG-SENSE, 96×96, 4 coils", lambda: _sense(96, 0.003, 4, 6))
+    yield _to_tolerance("a random tanh layer", _recurrent_layer)
     if "RESOLVENT_DATA" in os.environ:
-        data = Path(os.environ["RESOLVENT_DATA"])
-        for strength in (0.05, 0.2):
-            problem = functools.partial(_plug_and_play, data, 48, strength)
-            yield _to_tolerance(f"DnCNN deblurring, 48×48, strength {strength}", problem)
-        problem = functools.partial(_plug_and_play, data, 32, 0.1, "07")
-        yield _to_tolerance("held out, DnCNN deblurring, 32×32, strength 0.1", problem)
+        problem = functools.partial(_plug_and_play, Path(os.environ["RESOLVENT_DATA"]), 32, 0.1, "07")
+        yield _to_tolerance("DnCNN deblurring, 32×32", problem)

@@ -1,7 +1,12 @@
 """One job, done by Resolvent and by each peer, timed and scored alike."""
 
-from collections.abc import Callable
+import os
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
+
+import torch
+from threadpoolctl import threadpool_limits
 
 from resolvent.benchmarks import median_times
 
@@ -15,22 +20,45 @@ class Contender(NamedTuple):
 class Comparison(NamedTuple):
     title: str
     contenders: Callable[[], dict[str, Contender]]
-    """Resolvent first. Set-up in here is not timed."""
+    """Resolvent first. Set-up in here is not timed.
+
+    A name that starts with "Resolvent" or "the" (as in "the network alone") is no peer.
+    """
 
     score_name: str
     score: Callable[[Any], float]
 
 
-def measure(comparison: Comparison, seconds: float) -> dict[str, Any]:
+def use_threads(count: int) -> None:
+    """For every library, and for the programs that a contender starts."""
+    threadpool_limits(count)
+    torch.set_num_threads(count)
+    os.environ["OMP_NUM_THREADS"] = str(count)
+    if "cv2" in sys.modules:
+        sys.modules["cv2"].setNumThreads(count)
+
+
+def measure(comparison: Comparison, seconds: float, threads: Sequence[int]) -> dict[str, Any]:
+    use_threads(threads[0])
     contenders = comparison.contenders()
-    times = median_times([contender.run for contender in contenders.values()], seconds)
+    # The scored call is also the warm-up.
+    rows = {
+        name: {"score": _rounded(comparison.score(contender.convert(contender.run()))), "ms": {}}
+        for name, contender in contenders.items()
+    }
+    for count in threads:
+        use_threads(count)
+        times = median_times([c.run for c in contenders.values()], seconds, warm_up=False)
+        for row, ms in zip(rows.values(), times, strict=True):
+            row["ms"][str(count)] = _rounded(ms)
     print(f"\n{comparison.title}")
-    rows = []
-    for (name, contender), ms in zip(contenders.items(), times, strict=True):
-        score, ratio = comparison.score(contender.convert(contender.run())), ms / times[0]
-        rows.append({"name": name, "ms": ms, "ratio": ratio, comparison.score_name: score})
-        print(
-            f"  {name:<26}{ms:10.2f} ms {ratio:7.1f}×   {comparison.score_name} {score:.3g}",
-            flush=True,
-        )
-    return {"title": comparison.title, "rows": rows}
+    ours = next(iter(rows.values()))["ms"]
+    for name, row in rows.items():
+        times = "".join(f"{ms:10.2f} ms {ms / ours[n]:6.1f}×" for n, ms in row["ms"].items())
+        print(f"  {name:<26}{times}   {comparison.score_name} {row['score']}", flush=True)
+    return {"score": comparison.score_name, "contenders": rows}
+
+
+def _rounded(value: float) -> float | None:
+    """JSON has no NaN or infinity."""
+    return float(f"{value:.4g}") if abs(value) < float("inf") else None

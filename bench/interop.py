@@ -1,6 +1,7 @@
 """A training step of deepinv's own MoDL, as it comes, with its physics and with ours."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import deepinv
 import torch
@@ -31,15 +32,26 @@ def _modl(scan: Scan) -> Comparison:
     def converted(**settings: float) -> deepinv.physics.LinearPhysics:
         return rv.interop.to_deepinv(rv.MRI(scan.problem.mask, scan.problem.maps), **settings)
 
+    def without_solves() -> deepinv.physics.LinearPhysics:
+        physics = converted()
+        physics.prox_l2 = lambda z, *_, **__: z
+        return physics
+
     def contenders() -> dict[str, Contender]:
         return {
-            "to_deepinv(rv.MRI)": Contender(training_step(converted())),
-            "MultiCoilMRI": Contender(training_step(_physics(scan.problem))),
+            "Resolvent": Contender(training_step(converted())),
+            "deepinv": Contender(training_step(_physics(scan.problem))),
+            "the network alone": Contender(training_step(without_solves()), lambda _: None),
         }
 
-    def error(x: Tensor) -> float:
-        exact = training_step(converted(tol=1e-6))()
-        return float((x - exact).norm() / exact.norm())
+    @cache
+    @torch.no_grad()
+    def exact() -> Tensor:
+        torch.manual_seed(0)
+        return deepinv.models.MoDL()(_two_channels(scan.problem.y), converted(tol=1e-6))
+
+    def error(x: Tensor | None) -> float:
+        return torch.nan if x is None else float((x - exact()).norm() / exact().norm())
 
     return Comparison(f"deepinv's MoDL, training step: {scan.name}", contenders, "error", error)
 

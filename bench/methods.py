@@ -153,7 +153,7 @@ def _equilibrium(scan: Scan, width: int) -> Comparison:
 
 def comparisons() -> Iterator[Comparison]:
     scan = Scan((320, 320), 16, lines=True)
-    for width in (32, 64):
-        yield _modl(scan, width)
+    yield _modl(Scan((64, 64), 4, lines=True), 32)
+    yield _modl(Scan((157, 131), 7, lines=False), 64)
+    yield _modl(scan, 32)
     yield _equilibrium(Scan((128, 128), 8, lines=True), 32)
-    yield _equilibrium(scan, 32)

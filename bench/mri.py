@@ -131,19 +131,16 @@ def comparisons() -> Iterator[Comparison]:
     usual = [Scan((320, 320), 16, lines) for lines in (True, False)]
     others = [
         Scan((640, 368), 16, lines=True),
-        Scan((230, 180), 8, lines=True),
-        Scan((317, 331), 16, lines=True),
-        Scan((317, 331), 16, lines=False),
+        Scan((317, 331), 7, lines=False),
         Scan((64, 64), 4, lines=True),
-        Scan((256, 256), 8, lines=True, batch=8),
+        Scan((128, 128), 8, lines=True, batch=8),
     ]
     for scan in usual + others:
         yield _solve(scan)
         yield _train(scan, with_maps=False)
-    for scan in usual:
-        yield _train(scan, with_maps=True)
-    for scan in usual + others[:4]:
+    yield _train(usual[0], with_maps=True)
+    for scan in usual + others[:3]:
         yield _transform(scan, adjoint=False)
         yield _transform(scan, adjoint=True)
-    yield _espirit((320, 320), 16)
-    yield _espirit((640, 368), 16)
+    for size, coils in ((64, 64), 4), ((317, 331), 7), ((320, 320), 16):
+        yield _espirit(size, coils)

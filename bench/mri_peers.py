@@ -158,11 +158,10 @@ def _bart(command: str, inputs: list[Tensor]) -> Contender:
         header = f"# Dimensions\n{width} {height} 1 {tensor.shape[1]}\n"
         Path(folder.name, f"{name}.hdr").write_text(header)
         tensor.numpy().tofile(Path(folder.name, f"{name}.cfl"))
-    environment = os.environ | {"OMP_NUM_THREADS": str(torch.get_num_threads())}
 
     def run() -> Path:
         arguments = ["bart", *command.split(), *names, "result"]
-        subprocess.run(arguments, cwd=folder.name, env=environment, check=True, capture_output=True)
+        subprocess.run(arguments, cwd=folder.name, check=True, capture_output=True)
         return Path(folder.name, "result.cfl")
 
     return Contender(

@@ -133,6 +133,7 @@ def _comparison(job: Job, combining: bool, backward: bool) -> Comparison:
 
 def comparisons() -> Iterator[Comparison]:
     jobs = [
+        Job((1, 1, 32, 32), 8, 4),
         Job((4, 3, 416, 416), 8, 4),
         Job((1, 1, 256, 256), 7, 1),
         Job((1, 3, 1152, 1152), 256, 224),

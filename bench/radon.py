@@ -5,7 +5,7 @@ integrals of a phantom of ellipses, with its own conventions for the axis and th
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import deepinv
 import skimage.transform
@@ -72,6 +72,20 @@ def _forward(scan: Scan) -> Comparison:
     return Comparison(f"Radon, forward: {scan.name}", contenders, "error", _error)
 
 
+def _backward(scan: Scan) -> Comparison:
+    def contenders() -> dict[str, Contender]:
+        def gradient(forward: Callable[[Tensor], Tensor]) -> Contender:
+            x = scan.x.clone().requires_grad_()
+            return Contender(
+                lambda: torch.autograd.grad(forward(x).square().sum() / 2, x)[0],
+                lambda g: ((g * scan.x).double().sum(), forward(scan.x).double().square().sum()),
+            )
+
+        return {"Resolvent": gradient(scan.A), "deepinv": gradient(scan.deepinv()[0].A)}
+
+    return Comparison(f"Radon, forward and backward: {scan.name}", contenders, "mismatch", _error)
+
+
 def _adjoint(scan: Scan) -> Comparison:
     def contenders() -> dict[str, Contender]:
         physics, y = scan.deepinv()
@@ -106,7 +120,7 @@ def _fbp(scan: Scan) -> Comparison:
 
 
 def comparisons() -> Iterator[Comparison]:
-    for scan in (Scan(256, 180), Scan(64, 30), Scan(317, 97), Scan(512, 360)):
+    for scan in (Scan(64, 30), Scan(256, 180), Scan(317, 47), Scan(512, 120)):
         yield from (_forward(scan), _adjoint(scan), _fbp(scan))
-    batch = Scan(128, 60, batch=16)
-    yield from (_forward(batch), _adjoint(batch))
+    batch = Scan(128, 30, batch=8)
+    yield from (_forward(batch), _adjoint(batch), _backward(batch), _backward(Scan(64, 30)))

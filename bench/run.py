@@ -1,68 +1,40 @@
-"""Times Resolvent beside its peers, in one run. `make bench` installs the peers and calls this."""
+"""Times Resolvent beside its peers. `make bench` installs the peers and calls this."""
 
 import argparse
-import json
-from pathlib import Path
+import importlib
 
-import torch
-
-import bandits
-import change
-import crf
-import cut_scores
-import deep_variation
-import experts
-import fixed_point
-import interop
-import methods
-import mri
-import operators
-import patches
-import radon
-import stereo
-import tv
+import machine
+import records
 from harness import measure
-from resolvent.cli.info import installation
-
-SUITES = {
-    "mri": mri.comparisons,
-    "cut_scores": cut_scores.comparisons,
-    "patches": patches.comparisons,
-    "radon": radon.comparisons,
-    "operators": operators.comparisons,
-    "fixed_point": fixed_point.comparisons,
-    "tv": tv.comparisons,
-    "methods": methods.comparisons,
-    "interop": interop.comparisons,
-    "experts": experts.comparisons,
-    "deep_variation": deep_variation.comparisons,
-    "crf": crf.comparisons,
-    "stereo": stereo.comparisons,
-    "change": change.comparisons,
-    "bandits": bandits.comparisons,
-}
+from suites import SUITES
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES), help=" ".join(SUITES))
     parser.add_argument("--match", default="", help="only comparisons whose title has this text")
-    parser.add_argument("--seconds", type=float, default=1.5, help="time spent on each figure")
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
-    parser.add_argument("--json", type=Path, help="also write the results here")
+    parser.add_argument("--seconds", type=float, default=0.5, help="time spent on each figure")
+    parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
+    parser.add_argument("--save", action="store_true", help="keep the rows, for report.py")
+    parser.add_argument("--resume", action="store_true", help="skip the rows that are kept")
     options = parser.parse_args()
-    torch.set_num_threads(options.threads)
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no suite is called {min(unknown)}")
 
-    machine = installation()
-    print("; ".join(f"{name}: {value}" for name, value in machine.items()))
-    results = [
-        measure(comparison, options.seconds)
-        for suite in options.suites
-        for comparison in SUITES[suite]()
-        if options.match in comparison.title
-    ]
-    if options.json:
-        options.json.write_text(json.dumps({"machine": machine, "results": results}, indent=2))
+    here = machine.describe()
+    print("; ".join(f"{name}: {value}" for name, value in here.items()))
+    print(f"Times and ratios with {' and '.join(map(str, options.threads))} threads")
+    for suite in options.suites:
+        kept = records.read(suite)
+        # A file describes one machine, so rows from another are not carried over.
+        in_part = (options.match or options.resume) and kept["machine"] == here
+        rows = kept["rows"] if in_part else {}
+        for comparison in importlib.import_module(suite).comparisons():
+            title = comparison.title
+            if options.match in title and not (options.resume and title in rows):
+                rows[title] = measure(comparison, options.seconds, options.threads)
+                if options.save:
+                    records.write(suite, here, rows)
 
 
 if __name__ == "__main__":

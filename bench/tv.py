@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from functools import cache
 from itertools import count
@@ -45,7 +46,12 @@ def _denoise(size: tuple[int, int], weight: float) -> Comparison:
         goal = objective(peer.convert(peer.run()))
 
         def just_enough(run: Callable[[int], Tensor]) -> Contender:
-            iterations = next(n for n in count(4, 4) if objective(run(n)) <= goal or n >= 200)
+            def enough(n: int) -> bool:
+                return n >= 200 or objective(run(n)) <= goal
+
+            bound = next(2**power for power in count(3) if enough(2**power))
+            counts = range(bound // 2, bound + 1, 4)
+            iterations = counts[bisect_left(counts, True, hi=len(counts) - 1, key=enough)]
             return Contender(lambda: run(iterations))
 
         return {
@@ -55,10 +61,7 @@ def _denoise(size: tuple[int, int], weight: float) -> Comparison:
             "deepinv": just_enough(lambda n: TVDenoiser(n_it_max=n, crit=0)(x, weight)),
         }
 
-    title = (
-        f"TV denoising to the objective of scikit-image's {PEER_ITERATIONS} iterations: "
-        f"{size[0]}×{size[1]}, weight {weight}"
-    )
+    title = f"TV denoising: {size[0]}×{size[1]}, weight {weight}"
     return Comparison(title, contenders, "excess objective", lambda u: objective(u) / least() - 1)
 
 
@@ -98,9 +101,9 @@ def _scan(folder: Path) -> Comparison:
 
 
 def comparisons() -> Iterator[Comparison]:
-    yield _denoise((512, 512), 0.1)
-    yield _denoise((512, 512), 0.5)
     yield _denoise((61, 67), 0.1)
-    yield _denoise((1080, 1920), 0.1)
+    yield _denoise((256, 256), 0.5)
+    yield _denoise((512, 512), 0.1)
+    yield _denoise((720, 1280), 0.1)
     if "RESOLVENT_DATA" in os.environ:
         yield _scan(Path(os.environ["RESOLVENT_DATA"]))

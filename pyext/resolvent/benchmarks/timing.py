@@ -28,17 +28,22 @@ class Timing(NamedTuple):
         return self.reference_ms / self.native_ms
 
 
-def median_times(functions: Sequence[Callable[[], object]], seconds: float) -> list[float]:
+def median_times(
+    functions: Sequence[Callable[[], object]], seconds: float, warm_up: bool = True
+) -> list[float]:
     """The median milliseconds of each function, timed for about `seconds` each.
 
     The functions take turns over several rounds, so a change in the machine's load hits them all.
+    One that has had over half a second, and several times its share, sits out the rest.
     """
     rounds = 3
     samples: list[list[float]] = [[] for _ in functions]
-    for function in functions:
+    for function in functions if warm_up else ():
         _elapsed(function)
     for _ in range(rounds):
         for function, times in zip(functions, samples, strict=True):
+            if sum(times) > max(0.5, rounds * seconds):
+                continue
             spent = 0.0
             while spent < seconds / rounds:
                 times.append(_elapsed(function))
