@@ -93,14 +93,15 @@ def _suite(suite: str) -> str:
 
 
 def _twins() -> str:
-    cells: dict[str, dict[str, str]] = {}
+    columns: dict[str, list[str]] = {}
+    jobs = []
     for row in rows_of("twins"):
         job, side = row.title.rsplit(": ", 1)
-        # Some settings name a count that follows the size.
-        cells.setdefault(job, {})[side] = f"{_number(row.ours['ms']['2'])} ms: {_ratios(row)}"
-    sides = sorted({side for line in cells.values() for side in line}, key=int)
-    lines = ([job, *(line.get(side, "") for side in sides)] for job, line in cells.items())
-    return _table(["op", *(f"side {side}" for side in sides)], lines)
+        columns.setdefault(f"side {side}", []).append(f"{_number(row.ours['ms']['2'])} ms: {_ratios(row)}")
+        jobs.append(job)
+    # A few settings follow the size, and are named as at the largest.
+    largest = jobs[-len(jobs) // len(columns) :]
+    return _table(["op", *columns], zip(largest, *columns.values(), strict=True))
 
 
 def _scaling() -> str:
