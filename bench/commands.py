@@ -58,9 +58,7 @@ def _photographs(folder: Path) -> Iterator[Comparison]:
 
     yield compare("denoise", "", {"DnCNN in PyTorch": "dncnn"} if peer_scripts.DNCNN.exists() else {})
     yield compare("denoise --method tv", "", {"scikit-image": "chambolle"})
-    yield compare("deblur --method tv", "--kernel", {"scikit-image": "richardson_lucy"})
     yield compare("inpaint --method tv", "--mask", {"scikit-image": "biharmonic"})
-    yield compare("upscale", "", {})
 
 
 def _write_cfl(stem: Path, kspace: Tensor) -> None:

@@ -53,7 +53,8 @@ def richardson_lucy(image, kernel):
 
     edge = len(kernel)
     padded = np.pad(image, edge, "edge")
-    return restoration.richardson_lucy(padded, kernel / kernel.sum(), 30)[edge:-edge, edge:-edge]
+    # At this noise, more iterations score less.
+    return restoration.richardson_lucy(padded, kernel / kernel.sum(), 8)[edge:-edge, edge:-edge]
 
 
 def biharmonic(image, missing):

@@ -78,10 +78,10 @@ def _restoring(name: str, task: Task, method: str) -> Comparison:
 
 
 def _scan(method: str) -> Comparison:
-    image, _, kspace = rv.mri.phantom_scan((320, 320), 16)
-    y = kspace * rv.mri.random_mask(320, 4, seed=0)
+    image, _, kspace = rv.mri.phantom_scan((256, 256), 8)
+    y = kspace * rv.mri.random_mask(256, 4, seed=0)
     ours = Contender(partial(rv.mri.reconstruct_scan, y, method=method), torch.abs)
-    title = f"`mri.reconstruct_scan`, {method}: 320×320, 16 coils"
+    title = f"`mri.reconstruct_scan`, {method}: 256×256, 8 coils"
     return Comparison(title, lambda: {"Resolvent": ours}, "PSNR", partial(psnr, image.abs()))
 
 

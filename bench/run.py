@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import re
 
 import machine
 import records
@@ -12,7 +13,7 @@ from suites import SUITES
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES), help=" ".join(SUITES))
-    parser.add_argument("--match", default="", help="only comparisons whose title has this text")
+    parser.add_argument("--match", default="", help="a pattern that the title must have")
     parser.add_argument("--seconds", type=float, default=0.5, help="time spent on each figure")
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
     parser.add_argument("--save", action="store_true", help="keep the rows, for report.py")
@@ -31,7 +32,7 @@ def main() -> None:
         rows = kept["rows"] if in_part else {}
         for comparison in importlib.import_module(suite).comparisons():
             title = comparison.title
-            if options.match in title and not (options.resume and title in rows):
+            if re.search(options.match, title) and not (options.resume and title in rows):
                 rows[title] = measure(comparison, options.seconds, options.threads)
                 if options.save:
                     records.write(suite, here, rows)

@@ -1,12 +1,16 @@
 """How time and memory grow at ten times the pixels, frames or samples: python bench/scaling.py
 
-Each run has one thread and a process of its own. Memory is the peak beyond the inputs. Linux only.
+Each run has one thread and a process of its own. Time is the least CPU time of a few calls, and
+memory is the peak beyond the inputs. Linux only.
 """
 
 import argparse
 import ctypes
+import gc
 import multiprocessing
 import re
+import time
+import timeit
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -18,7 +22,6 @@ import machine
 import records
 import resolvent as rv
 from harness import use_threads
-from resolvent.benchmarks import median_times
 
 Job = Callable[[int], Callable[[], object]]
 """From the side of an image to a call, whose work should follow the side's square."""
@@ -110,12 +113,16 @@ def _measure(name: str, side: int) -> tuple[float, float]:
     torch.manual_seed(0)
     JOBS[name](64)()  # Loads the code, which would count as memory.
     run = JOBS[name](side)
+    gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _resident_mb("VmRSS")
     run()
     peak = _resident_mb("VmHWM") - before
-    return round(median_times([run], 0.1, warm_up=False)[0], 2), round(peak, 1)
+    timer = timeit.Timer(run, timer=time.process_time)
+    seconds = timer.repeat(1, 1)
+    seconds += timer.repeat(min(20, int(0.3 / seconds[0])), 1)
+    return round(1e3 * min(seconds), 2), round(peak, 1)
 
 
 def main() -> None:

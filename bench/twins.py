@@ -8,7 +8,7 @@ import resolvent as rv
 from harness import Comparison, Contender
 from resolvent.benchmarks import FAMILIES, Workload
 
-SIDES = 32, 157, 320
+SIDES = 32, 101, 256
 
 
 def _comparison(workload: Workload, side: int) -> Comparison:
