@@ -27,12 +27,14 @@ CAUSES = [
     (
         "restoration: `(estimate_noise|photo.denoise).*62×66",
         "the noise estimate, on a tiny image",
-        "It ranks blocks by many small torch calls, about 2 ms in all, which is most of denoising by `tv` at this size.",
+        "It ranks blocks by many small torch calls, about 2 ms in all, which is most of "
+        "denoising by `tv` at this size.",
     ),
     (
         "restoration: `photo.deblur",
         "deblurring by `tv`",
-        "We iterate to convergence. Richardson-Lucy is at its best after a few iterations, and far less accurate.",
+        "We iterate to convergence. Richardson-Lucy is at its best after a few iterations, "
+        "and far less accurate.",
     ),
     (
         "restoration: `photo.inpaint.*62×66",
@@ -66,7 +68,11 @@ CAUSES = [
         "patches of a tiny image",
         "The calls take tens of microseconds: checks, allocation and autograd's engine.",
     ),
-    ("patches: ", "large tiles and recombination's backward pass", "Bound by memory, as a copy is."),
+    (
+        "patches: ",
+        "large tiles and recombination's backward pass",
+        "Bound by memory, as a copy is.",
+    ),
     (
         "interop: ",
         "deepinv's MoDL",
@@ -78,15 +84,15 @@ CAUSES = [
         "Four fifths of our step is the network: the same torch calls as the peer's.",
     ),
     (
-        "(operators|radon): .*64×64|cut_scores: ",
-        "small inputs",
+        "cut_scores: .*: 1 × 10",
+        "one short stream, with its backward pass",
         "Checks and dispatch take longer than the kernel.",
     ),
     ("twins: `crf_energy", "`crf_energy`", "It has no kernel: both run PyTorch."),
     (
         "twins: `conv3x3",
         "`conv3x3`, small or with stride 2",
-        "The twin is oneDNN's convolution. Winograd's saving needs stride 1 and room for its tiles.",
+        "The twin is oneDNN's convolution. Winograd's saving needs stride 1 and a large image.",
     ),
     (
         "twins: `(masked_i?fft|fft_filter)",

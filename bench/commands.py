@@ -56,7 +56,9 @@ def _photographs(folder: Path) -> Iterator[Comparison]:
             lambda: psnr(task.truth, rv.io.read_image(folder / "out.png")),
         )
 
-    yield compare("denoise", "", {"DnCNN in PyTorch": "dncnn"} if peer_scripts.DNCNN.exists() else {})
+    yield compare(
+        "denoise", "", {"DnCNN in PyTorch": "dncnn"} if peer_scripts.DNCNN.exists() else {}
+    )
     yield compare("denoise --method tv", "", {"scikit-image": "chambolle"})
     yield compare("inpaint --method tv", "--mask", {"scikit-image": "biharmonic"})
 

@@ -72,7 +72,10 @@ def _compare(title: str, ways: dict[str, Callable[..., Tensor]], *inputs: Tensor
         return float((result - exact).norm() / exact.norm())
 
     def contenders() -> dict[str, Contender]:
-        return {name: Contender(partial(way, *inputs)) for name, way in ways.items()}
+        return {
+            name: Contender(partial(way, *inputs), compiles="compiled" in name)
+            for name, way in ways.items()
+        }
 
     return Comparison(title, contenders, "error", error)
 

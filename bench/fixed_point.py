@@ -187,5 +187,7 @@ def comparisons() -> Iterator[Comparison]:
     yield _to_tolerance("CG-SENSE, 96×96, 4 coils", lambda: _sense(96, 0.003, 4, 6))
     yield _to_tolerance("a random tanh layer", _recurrent_layer)
     if "RESOLVENT_DATA" in os.environ:
-        problem = functools.partial(_plug_and_play, Path(os.environ["RESOLVENT_DATA"]), 32, 0.1, "07")
+        problem = functools.partial(
+            _plug_and_play, Path(os.environ["RESOLVENT_DATA"]), 32, 0.1, "07"
+        )
         yield _to_tolerance("DnCNN deblurring, 32×32", problem)

@@ -16,6 +16,9 @@ class Contender(NamedTuple):
     convert: Callable[[Any], Any] = lambda result: result
     """Brings the result to our layout. It is not timed."""
 
+    compiles: bool = False
+    """torch.compile starts again when the count of threads changes."""
+
 
 class Comparison(NamedTuple):
     title: str
@@ -48,6 +51,9 @@ def measure(comparison: Comparison, seconds: float, threads: Sequence[int]) -> d
     }
     for count in threads:
         use_threads(count)
+        for contender in contenders.values():
+            if contender.compiles:
+                contender.run()
         times = median_times([c.run for c in contenders.values()], seconds, warm_up=False)
         for row, ms in zip(rows.values(), times, strict=True):
             row["ms"][str(count)] = _rounded(ms)

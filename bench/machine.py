@@ -5,6 +5,7 @@ import platform
 import re
 import shutil
 import subprocess
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -25,7 +26,8 @@ def describe() -> dict[str, str]:
     }
     found |= {name: ours[name] for name in ("Resolvent", "Python", "torch")}
     for name in PACKAGES.split():
-        found |= {name: package.version for package in metadata.distributions(name=name)}
+        with suppress(metadata.PackageNotFoundError):
+            found[name] = metadata.version(name)
     if shutil.which("bart"):
         found["BART"] = subprocess.check_output(["bart", "version"], text=True).strip()
     return found

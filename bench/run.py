@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("--match", default="", help="a pattern that the title must have")
     parser.add_argument("--seconds", type=float, default=0.5, help="time spent on each figure")
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 1])
-    parser.add_argument("--save", action="store_true", help="keep the rows, for report.py")
+    parser.add_argument("--save", action="store_true", help="keep the rows, for page.py")
     parser.add_argument("--resume", action="store_true", help="skip the rows that are kept")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):

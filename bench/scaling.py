@@ -27,6 +27,7 @@ Job = Callable[[int], Callable[[], object]]
 """From the side of an image to a call, whose work should follow the side's square."""
 
 SIDES = 256, 810
+M_MMAP_THRESHOLD = -3  # from glibc's malloc.h
 
 
 def _image(side: int, channels: int = 1) -> Tensor:
@@ -108,34 +109,45 @@ def _resident_mb(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
 
 
-@torch.no_grad()
-def _measure(name: str, side: int) -> tuple[float, float]:
+def _prepared(name: str, side: int) -> Callable[[], object]:
     torch.manual_seed(0)
+    torch.set_grad_enabled(False)
     JOBS[name](64)()  # Loads the code, which would count as memory.
-    run = JOBS[name](side)
+    return JOBS[name](side)
+
+
+def _peak_mb(name: str, side: int) -> float:
+    # Freed blocks go straight back to the system, so that none is reused unseen.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**14)
+    run = _prepared(name, side)
     gc.collect()
-    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _resident_mb("VmRSS")
     run()
-    peak = _resident_mb("VmHWM") - before
-    timer = timeit.Timer(run, timer=time.process_time)
-    seconds = timer.repeat(1, 1)
-    seconds += timer.repeat(min(20, int(0.3 / seconds[0])), 1)
-    return round(1e3 * min(seconds), 2), round(peak, 1)
+    return round(_resident_mb("VmHWM") - before, 1)
+
+
+def _ms(name: str, side: int) -> float:
+    timer = timeit.Timer(_prepared(name, side), timer=time.process_time)
+    calls = min(20, 1 + int(0.3 / timer.timeit(1)))
+    return round(1e3 * min(timer.repeat(calls, 1)), 2)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--save", action="store_true", help="keep the rows, for report.py")
+    parser.add_argument("--save", action="store_true", help="keep the rows, for page.py")
     options = parser.parse_args()
     use_threads(1)
     rows = {}
     with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
         for name in JOBS:
-            ms, mb = zip(*(pool.apply(_measure, (name, side)) for side in SIDES), strict=True)
+            ms, mb = ([pool.apply(f, (name, side)) for side in SIDES] for f in (_ms, _peak_mb))
             rows[name] = {"ms": ms, "MB": mb}
-            print(f"{name:<26}", "{:8.1f} to {:8.1f} ms {:8.1f} to {:7.1f} MB".format(*ms, *mb), flush=True)
+            print(
+                f"{name:<26}",
+                "{:8.1f} to {:8.1f} ms {:8.1f} to {:7.1f} MB".format(*ms, *mb),
+                flush=True,
+            )
     if options.save:
         records.write("scaling", machine.describe(), rows)
 

@@ -16,7 +16,7 @@ SUITES = {
     "bandits": "Bandits",
     "methods": "Training steps",
     "interop": "Inside deepinv",
-    "restoration": "The shipped denoiser",
+    "restoration": "Restoration",
     "commands": "Commands",
     "twins": "Against the references",
 }

@@ -1,4 +1,4 @@
-"""Writes the tables and the chart of docs/benchmarks.md from results/: python bench/report.py
+"""Writes the tables and the chart of docs/benchmarks.md from results/: python bench/page.py
 
 Each table replaces what stands between `<!-- NAME -->` and `<!-- end -->`.
 """
@@ -16,6 +16,7 @@ from suites import SUITES
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 THREADS = "2", "1"
 TARGET = 2
+LEAST_MB = 1  # Below this, the allocator's own pages swamp a peak.
 
 
 class Row(NamedTuple):
@@ -28,8 +29,12 @@ class Row(NamedTuple):
         return next(iter(self.contenders.values()))
 
     def fastest_peer(self, threads: str) -> str | None:
-        peers = [n for n in self.contenders if not n.lower().startswith(("resolvent", "the "))]
-        return min(peers, key=lambda name: self.contenders[name]["ms"][threads], default=None)
+        times = {
+            name: contender["ms"][threads]
+            for name, contender in self.contenders.items()
+            if threads in contender["ms"] and not name.lower().startswith(("resolvent", "the "))
+        }
+        return min(times, key=times.__getitem__, default=None)
 
     def ratio(self, name: str, threads: str) -> float:
         return self.contenders[name]["ms"][threads] / self.ours["ms"][threads]
@@ -54,9 +59,7 @@ def _times(ratio: float) -> str:
 
 
 def _ratios(row: Row) -> str:
-    return ", ".join(
-        f"**{_times(r)}**" if r < TARGET else _times(r) for r in row.ratios().values()
-    )
+    return ", ".join(f"**{_times(r)}**" if r < TARGET else _times(r) for r in row.ratios().values())
 
 
 def _ms(row: Row) -> str:
@@ -88,7 +91,7 @@ def _line(row: Row) -> list[str]:
 
 
 def _suite(suite: str) -> str:
-    header = "job", "ours, ms", "fastest peer", "ratio", "ours, its", "others"
+    header = "job", "ours, ms", "fastest peer", "ratio", "accuracy: ours, its", "others"
     return _table(header, map(_line, rows_of(suite)))
 
 
@@ -97,7 +100,9 @@ def _twins() -> str:
     jobs = []
     for row in rows_of("twins"):
         job, side = row.title.rsplit(": ", 1)
-        columns.setdefault(f"side {side}", []).append(f"{_number(row.ours['ms']['2'])} ms: {_ratios(row)}")
+        columns.setdefault(f"side {side}", []).append(
+            f"{_number(row.ours['ms']['2'])} ms: {_ratios(row)}"
+        )
         jobs.append(job)
     # A few settings follow the size, and are named as at the largest.
     largest = jobs[-len(jobs) // len(columns) :]
@@ -105,11 +110,11 @@ def _twins() -> str:
 
 
 def _scaling() -> str:
-    def growth(pair: Sequence[float]) -> list[str]:
-        return [" to ".join(map(_number, pair)), _times(pair[1] / pair[0]) if pair[0] >= 1 else ""]
+    def growth(pair: Sequence[float], least: float = 0) -> list[str]:
+        return [" to ".join(map(_number, pair)), _times(pair[1] / pair[0]) * (pair[0] >= least)]
 
     rows = records.read("scaling")["rows"]
-    lines = ([name, *growth(row["ms"]), *growth(row["MB"])] for name, row in rows.items())
+    lines = ([name, *growth(row["ms"]), *growth(row["MB"], LEAST_MB)] for name, row in rows.items())
     return _table(["job", "ms", "growth", "MB", "growth"], lines)
 
 
@@ -133,10 +138,8 @@ def _machine() -> str:
     for suite in [*SUITES, "scaling"]:
         facts = records.read(suite)["machine"]
         groups.setdefault("; ".join(f"{k} {v}" for k, v in facts.items()), []).append(suite)
-    return "".join(
-        f"{', '.join(suites)}: " * (len(groups) > 1) + f"{facts or 'not measured'}.\n"
-        for facts, suites in groups.items()
-    )
+    lines = ([", ".join(s) if len(groups) > 1 else "all", facts] for facts, s in groups.items())
+    return _table(["suites", "machine and versions"], lines)
 
 
 def main() -> None:
