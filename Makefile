@@ -9,7 +9,9 @@ JOBS ?= 2
 PYTEST_ARGS ?=
 
 BIN := $(abspath $(VENV))/bin
-PIP_INSTALL := -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+# Python then compiles only the modules that are used, and must keep the result.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest -n $(JOBS)
 BENCH_VENV := $(VENV)-bench
 # The tests take it without its requirements, as torchvision would replace torch.
@@ -24,7 +26,7 @@ NATIVE_SOURCES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name 
 export RESOLVENT_BUILD_DIR ?= $(abspath $(BUILD))/cmake
 
 .PHONY: demo test lint api wheel bench gpu-check clean FORCE
-.PHONY: sanitize sanitize-address sanitize-thread sanitize-cpu
+.PHONY: sanitize sanitize-address sanitize-thread sanitize-cpu sanitize-cpu-module sanitize-modules
 # The steps share an environment, and each already uses every core.
 .NOTPARALLEL:
 
@@ -32,7 +34,7 @@ demo: $(VENV)/.package
 	mkdir -p $(BUILD)
 	$(BIN)/resolvent demo -o $(BUILD)/demo.png
 
-test: $(VENV)/.package emulated-plain
+test: $(VENV)/.package $(VENV)/.tools emulated-plain
 	$(call use_emulated,plain) $(PYTEST) $(PYTEST_ARGS)
 
 lint: $(VENV)/.tools
@@ -47,20 +49,24 @@ api: $(VENV)/.package
 
 sanitize: sanitize-address sanitize-thread sanitize-cpu
 
-sanitize-address sanitize-thread: sanitize-%: $(VENV)/.package emulated-%
+sanitize-modules: emulated-address emulated-thread sanitize-cpu-module
+
+sanitize-address sanitize-thread: sanitize-%: $(VENV)/.package $(VENV)/.tools emulated-%
 	$(call use_emulated,$*) $(call sanitized_tests,$*,emulated)
 
 # With forced inlining, one file takes minutes to instrument.
 CPU_SANITIZER_FLAGS := -O1 -g1 -fsanitize=address -fno-sanitize-address-use-after-scope \
 	-Dalways_inline= -Dflatten= -w
 
-# One copy of the kernels, at AVX-512's width, so that any processor tests that width. The sources
-# with this module beside them come before the installed package.
-sanitize-cpu: $(VENV)/.tools
-	$(call build_tree,.,$(BUILD)/$@,-DRESOLVENT_CUDA=OFF \
+# One copy of the kernels, at AVX-512's width, so that any processor tests that width.
+sanitize-cpu-module: $(VENV)/.builders
+	$(call build_tree,.,$(BUILD)/sanitize-cpu,-DRESOLVENT_CUDA=OFF \
 		-DRESOLVENT_WIDEST=baseline -DRESOLVENT_BASELINE_BYTES=64 \
 		-Dpybind11_DIR="$$($(BIN)/pybind11-config --cmakedir)" \
 		-DCMAKE_CXX_FLAGS='$(CPU_SANITIZER_FLAGS)')
+
+# The sources with this module beside them come before the installed package.
+sanitize-cpu: $(VENV)/.tools sanitize-cpu-module
 	rm -rf $(BUILD)/$@/site && cp -r pyext $(BUILD)/$@/site
 	cp $(BUILD)/$@/_kernels.*.so $(BUILD)/$@/site/resolvent
 	PYTHONPATH=$(abspath $(BUILD))/$@/site $(call sanitized_tests,address,baseline)
@@ -88,7 +94,7 @@ clean:
 
 # The CUDA kernels on the CPU: emulated-plain, emulated-address or emulated-thread.
 
-emulated-%: $(VENV)/.tools FORCE
+emulated-%: $(VENV)/.builders FORCE
 	$(call build_tree,tests/emulation,$(BUILD)/$@,-DSANITIZER=$(filter-out plain,$*))
 
 # Arguments: source folder, build folder, CMake settings.
@@ -99,7 +105,8 @@ build_tree = $(BIN)/cmake -S $(1) -B $(2) -G Ninja --log-level=WARNING \
 # Arguments: sanitizer, back ends. Under pytest's usual capture, a report would be lost with the
 # process that it ends.
 sanitized_tests = scripts/with-sanitizer $(1) \
-	$(PYTEST) --capture=sys --max-worker-restart=0 -m sanitize -k '$(2)' $(PYTEST_ARGS)
+	$(PYTEST) --capture=sys --max-worker-restart=0 -m sanitize -k '$(2)' $(PYTEST_ARGS) \
+	$$(grep -rl --include='test_*.py' sanitize tests)
 
 use_emulated = RESOLVENT_EMULATED=$(abspath $(BUILD))/emulated-$(1)/_emulated.so \
 	RESOLVENT_REQUIRE=emulated$${RESOLVENT_REQUIRE:+,$$RESOLVENT_REQUIRE}
@@ -116,14 +123,19 @@ $(VENV)/.torch-choice: FORCE
 $(VENV)/.build-settings: FORCE
 	@$(call record,$(RESOLVENT_CUDA) $(RESOLVENT_CUDA_ARCHS) $(RESOLVENT_WERROR) $(PACKAGE_SOURCES))
 
-$(VENV)/.dependencies: pyproject.toml $(VENV)/.torch-choice
+$(VENV)/.builders: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python scripts/requirements.py build > $@.txt
+	$(BIN)/python $(PIP_INSTALL) -r $@.txt
+	touch $@
+
+$(VENV)/.dependencies: $(VENV)/.builders $(VENV)/.torch-choice
 	$(BIN)/python scripts/requirements.py project plot > $@.txt
 	$(BIN)/python $(PIP_INSTALL) '$(TORCH)' -r $@.txt
 	touch $@
 
 $(VENV)/.tools: $(VENV)/.dependencies
-	$(BIN)/python scripts/requirements.py build test lint > $@.txt
+	$(BIN)/python scripts/requirements.py test lint > $@.txt
 	$(BIN)/python $(PIP_INSTALL) -r $@.txt
 	$(BIN)/python $(PIP_INSTALL) --no-deps $(DEEPINV)
 	touch $@
