@@ -115,7 +115,10 @@ def test_transforms_and_traces():
 
 def test_compiles_in_one_graph():
     net, x = rv.ResNet(1, 16, 1).requires_grad_(False), torch.rand(1, 1, 48, 48)
-    assert torch.equal(torch.compile(net, fullgraph=True, backend="eager")(x), net(x))
+    compiled = torch.compile(net, fullgraph=True, backend="eager")(x)
+    # Earlier compilers always say that they are exporting, and so get torch's convolution.
+    tolerance = 0 if torch.__version__ >= "2.13" else 1e-5
+    torch.testing.assert_close(compiled, net(x), rtol=0, atol=tolerance)
 
 
 @given(st.integers(0, 2), st.integers(1, 40), st.integers(1, 40))
