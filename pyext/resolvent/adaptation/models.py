@@ -3,14 +3,13 @@
 import copy
 import functools
 import inspect
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from typing import Self, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from resolvent.methods.arguments import Configured, Net, apply_net, check_net
+from resolvent.methods.arguments import Configured, Net, apply_net, check_net, evaluating
 from resolvent.operators import LinearOperator
 
 T = TypeVar("T")
@@ -67,19 +66,6 @@ def _modules_named_by(function: object) -> list[nn.Module]:
     return [value for value in named if isinstance(value, nn.Module)]
 
 
-@contextmanager
-def _evaluating(function: object) -> Iterator[None]:
-    """A function's networks cannot be copied, and in training mode a call would change them."""
-    training = [m for top in _modules_named_by(function) for m in top.modules() if m.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
-
-
 class Wrapping(Configured):
     """Holds a copy of `model` that stays in evaluation mode, so the user's is never changed."""
 
@@ -94,7 +80,8 @@ class Wrapping(Configured):
 
     def solve(self, y: Tensor, A: LinearOperator) -> Tensor:
         is_safe = isinstance(self.model, nn.Module) or torch.compiler.is_compiling()
-        with nullcontext() if is_safe else _evaluating(self.model):
+        # A function's networks cannot be copied, and in training mode a call would change them.
+        with nullcontext() if is_safe else evaluating(*_modules_named_by(self.model)):
             # A model may work in place.
             x = self.model(y.clone(), A) if self.takes_operator else self.model(y.clone())
         if not isinstance(x, Tensor):

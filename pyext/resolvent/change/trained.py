@@ -3,11 +3,10 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from resolvent._cuts import CutScores
 from resolvent._words import NO_CHANGE
@@ -16,6 +15,7 @@ from resolvent.change.frames import Shape, Stream
 from resolvent.change.model_frames import ModelFrames
 from resolvent.change.pair_model import PairModel, compare_all
 from resolvent.change.result import Box, Change, Detection, detection, regions
+from resolvent.methods.arguments import evaluating
 from resolvent.ops.cut_scores import cut_scores
 
 # Longer streams are judged in overlapping windows, so the pairs grow only as the frames do.
@@ -34,7 +34,7 @@ def detect_trained(
     least = 1 / (1 + sensitivity)
     beta = getattr(model, "beta", 0.1)
     frames = ModelFrames(stream, model, size, device)
-    with _evaluating(model):
+    with evaluating(model):
         numbers, shapes, encoded = frames.encode_all(bookmark)
         few = encoded[:_WINDOW]
         if model.compare(few, few).probability.mean() > 0.5:
@@ -66,20 +66,6 @@ def detect_trained(
     *curves, scores = torch.cat(parts, dim=1)
     named = dict(zip(CutScores._fields, curves, strict=True))
     return detection(changes, scores, least, named, numbers, stream.length)
-
-
-@contextmanager
-def _evaluating(model: PairModel) -> Iterator[None]:
-    modes = (
-        {part: part.training for part in model.modules()} if isinstance(model, nn.Module) else {}
-    )
-    try:
-        for part in modes:
-            part.training = False
-        yield
-    finally:
-        for part, mode in modes.items():
-            part.training = mode
 
 
 def _windows(frames: int) -> Iterator[tuple[int, int, slice]]:

@@ -1,7 +1,8 @@
 """Argument rules that the learned methods share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any
 
@@ -60,6 +61,20 @@ def apply_net(net: Net, x: Tensor, *more: Any) -> Tensor:
         raise
     check_like("net(x)", result, x)
     return result.to(torch.promote_types(result.dtype, x.dtype))
+
+
+@contextmanager
+def evaluating(*models: object) -> Iterator[None]:
+    """Puts the modules among `models` in evaluation mode, then each part back in its own."""
+    modules = (model for model in models if isinstance(model, nn.Module))
+    training = [part for module in modules for part in module.modules() if part.training]
+    for part in training:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
 
 
 def without_derivatives(method: nn.Module, x: Tensor, A: LinearOperator, *inputs: Any) -> Tensor:
