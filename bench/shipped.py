@@ -1,8 +1,8 @@
-"""Scores and times the default methods beside total variation.
+"""Scores the default methods beside total variation.
 
 RESOLVENT_DATA=... python bench/shipped.py [TASK ...] [--validation]
 
-The tasks are denoise, deblur, upscale, inpaint, mri, ct and speed.
+The tasks are denoise, deblur, upscale, inpaint, mri and ct. `run.py restoration` times them.
 Photographs are from the test sets. `--validation` takes those held out from training instead, on
 which defaults are chosen. CT has no test set with a truth, and always uses held-out head slices.
 """
@@ -18,7 +18,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 import resolvent as rv
-from resolvent.benchmarks import median_times
 
 Solve = Callable[..., Tensor]
 Case = tuple[Tensor, Solve]
@@ -141,40 +140,16 @@ def score(cases: Iterable[Case], method: str) -> float:
     )
 
 
-def speed() -> None:
-    dncnn = rv.DnCNN.from_checkpoint(DATA / "published_weights/dncnn_25.pth")
-    ours, y = rv.pretrained("denoiser"), noisy(read("bsd68", slice(1))[0], 25 / 255)
-    mine, theirs = median_times([lambda: ours(y, 25 / 255), lambda: dncnn(y)], 2)
-    print(
-        f"one BSD68 image: {mine:.0f} ms; DnCNN {theirs:.0f} ms, {theirs / mine:.1f} times as long"
-    )
-    x, kernel = noisy(read("set12", slice(7, 8))[0], 0.01), rv.shake_kernel(19, 0)
-    kspace = rv.mri.phantom_scan((320, 320), 16).kspace * rv.mri.random_mask(320, 4, seed=0)
-    jobs = {
-        "denoise 512×512": restoring(rv.photo.denoise, x),
-        "deblur 512×512": restoring(rv.photo.deblur, rv.Blur(kernel, (512, 512))(x), kernel),
-        "upscale to 512×512": restoring(rv.photo.upscale, F.avg_pool2d(x, 2), 2),
-        "inpaint 512×512": restoring(rv.photo.inpaint, x, torch.rand(512, 512) < 0.7),
-        "MRI, 320×320, 16 coils": partial(rv.mri.reconstruct_scan, kspace),
-    }
-    for name, run in jobs.items():
-        times = median_times([partial(run, method=method) for method in METHODS], 0.5)
-        print(f"{name:<42}", *(f"{ms:7.0f} ms" for ms in times), flush=True)
-
-
 @torch.no_grad()
 def main() -> None:
     tasks = {task.__name__: task for task in (denoise, deblur, upscale, inpaint, mri, ct)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tasks", nargs="*", default=[*tasks, "speed"])
+    parser.add_argument("tasks", nargs="*", default=list(tasks))
     parser.add_argument("--validation", action="store_true")
     options = parser.parse_args()
     print(f"{'':<42}", *(f"{method:>10}" for method in METHODS))
     for name in options.tasks:
         torch.manual_seed(0)
-        if name == "speed":
-            speed()
-            continue
         for title, cases in tasks[name](options.validation):
             figures = (f"{score(cases, method):7.2f} dB" for method in METHODS)
             print(f"{name:<9}{title:<33}", *figures, flush=True)
